@@ -1,0 +1,23 @@
+# STACK is official, current or pip: see docs/install.md.
+STACK ?= official
+VENV ?= $(if $(filter official,$(STACK)),.venv,.venv-$(STACK))
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint env
+
+demo: $(READY)
+	$(VENV)/bin/python tools/demo.py
+
+test: $(READY)
+	$(VENV)/bin/python -m pytest $(PYTEST_ARGS)
+
+lint: $(READY)
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/python -m mypy
+
+env: $(READY)
+
+$(READY): setup.cfg $(wildcard requirements/*.txt)
+	bash tools/setup_env.sh $(STACK) "$(VENV)"
+	touch "$@"
