@@ -1,0 +1,4 @@
+# Never trained.
+_base_ = ['./faster-rcnn_vgg16_voc0712.py', './_base_/lddp_voc.py']
+
+model = _base_.lddp_model

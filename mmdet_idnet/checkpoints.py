@@ -1,0 +1,111 @@
+"""Reads checkpoints without running code from them."""
+
+import codecs
+import collections
+import pickle
+import types
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import ConfigDict
+from mmengine.logging import HistoryBuffer
+from mmengine.utils import digit_version
+
+_HAS_ALLOW_LIST = digit_version(torch.__version__) >= digit_version('2.6.0')
+
+
+def _statistic(owner: object, name: str) -> object:
+    """Stands in for `getattr`, by which a HistoryBuffer's methods are pickled."""
+    if owner is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
+        raise pickle.UnpicklingError(f'getattr({owner!r}, {name!r}) is not allowed')
+    return getattr(owner, name)
+
+
+def _stored_types() -> dict[str, Any]:
+    """What MMEngine stores beside tensors, by the name under which it is pickled."""
+    allowed: dict[str, Any] = {
+        'builtins.getattr': _statistic,
+        'mmengine.config.config.ConfigDict': ConfigDict,
+        'mmengine.logging.history_buffer.HistoryBuffer': HistoryBuffer,
+        'numpy.dtype': np.dtype,
+        'numpy.ndarray': np.ndarray,
+    }
+    for module in ('numpy.core.multiarray', 'numpy._core.multiarray'):  # NumPy 1 and 2
+        allowed[f'{module}._reconstruct'] = np.zeros(0).__reduce__()[0]
+        allowed[f'{module}.scalar'] = np.float64(0).__reduce__()[0]
+    return allowed
+
+
+def allow_mmengine_types() -> None:
+    """Let torch's safe loader, the default since 2.6, open MMEngine's own checkpoints."""
+    if _HAS_ALLOW_LIST:
+        named = [(value, name) for name, value in _stored_types().items()]
+        dtypes = [type(np.dtype(code)) for code in ('f4', 'f8', 'i4', 'i8', 'u1')]
+        torch.serialization.add_safe_globals([*named, *dtypes])
+
+
+class _AllowListUnpickler(pickle.Unpickler):
+    """For a torch whose safe loader takes no further types: its own list, and ours."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        allowed = {
+            **torch._weights_only_unpickler._get_allowed_globals(),
+            **_stored_types(),
+            'collections.Counter': collections.Counter,
+            '_codecs.encode': codecs.encode,
+        }
+        key = f'{module}.{name}'.replace('__builtin__.', 'builtins.')
+        if key not in allowed:
+            raise pickle.UnpicklingError(f'{key} is not an allowed type')
+        return allowed[key]
+
+
+def read_checkpoint(path: str) -> dict:
+    """A local checkpoint on the CPU, as a dict with `state_dict` and `meta`."""
+    if _HAS_ALLOW_LIST:
+        allow_mmengine_types()
+        loader: dict = dict(weights_only=True)
+    else:
+        restricted = types.SimpleNamespace(
+            __name__='pickle',
+            Unpickler=_AllowListUnpickler,
+            load=lambda file, **options: _AllowListUnpickler(file, **options).load(),
+        )
+        loader = dict(pickle_module=restricted)
+    try:
+        checkpoint = torch.load(path, map_location='cpu', **loader)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
+        raise ValueError(f'{path} is not a checkpoint that can be read safely: {error}') from error
+    state = checkpoint.get('state_dict', checkpoint) if isinstance(checkpoint, dict) else None
+    if not isinstance(state, dict) or not all(torch.is_tensor(v) for v in state.values()):
+        raise ValueError(f'{path} holds no state_dict')
+    state = {key.removeprefix('module.'): value for key, value in state.items()}
+    return dict(state_dict=state, meta=checkpoint.get('meta') or {})
+
+
+def check_fit(model: torch.nn.Module, given: dict, name: str) -> None:
+    """Raise unless the state dict `given` holds exactly the model's W_c. MMEngine only warns."""
+
+    def detector_weights(state: dict) -> dict:
+        shapes = {key.removeprefix('module.'): tuple(value.shape) for key, value in state.items()}
+        return {
+            key: shape
+            for key, shape in shapes.items()
+            if not key.startswith('roi_head.rin.') and not key.endswith('num_batches_tracked')
+        }
+
+    own, given = detector_weights(model.state_dict()), detector_weights(given)
+    problems = [
+        *(
+            f'{key} is {given[key]} there and {own[key]} in the config'
+            for key in own
+            if given.get(key, own[key]) != own[key]
+        ),
+        *(f'{key} is missing' for key in own if key not in given),
+        *(f'{key} has no place in the model' for key in given if key not in own),
+    ]
+    if problems:
+        more = f' (and {len(problems) - 3} more)' if len(problems) > 3 else ''
+        hint = '. The number of classes differs' if '.fc_cls.' in problems[0] else ''
+        raise ValueError(f'{name} does not fit the config: {"; ".join(problems[:3])}{more}{hint}')

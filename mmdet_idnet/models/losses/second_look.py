@@ -1,0 +1,119 @@
+"""IDNet+'s loss: quality, box correction, identity, and the selector's own output."""
+
+import torch
+import torch.nn.functional as F
+from mmdet.models.losses.iou_loss import giou_loss
+from mmdet.registry import MODELS
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from ...dpp import Selector, box_iou, conditional_variances, product_kernel
+from ...matching import COCO_THRESHOLDS, best_match, match, same_class_iou
+from ..candidates import best_candidates
+from .truth import Truth
+
+_MAX_PAIRED = 256  # candidates whose pairs the identity loss sees
+_MAX_PICKS = 300
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1e-6)
+
+
+def identity_loss(embeddings: Tensor, boxes: Tensor, true_boxes: Tensor) -> Tensor:
+    """Boxes on one object agree, whatever their labels. Overlapping boxes on two are orthogonal."""
+    iou, owner = best_match(box_iou(boxes, true_boxes))
+    # In a large crowd, take a patch of neighbours: a random few would hardly overlap.
+    centres = boxes[:, :2] + boxes[:, 2:]
+    distance = (centres - centres[torch.randperm(len(boxes))[:1]].sum(0)).norm(dim=1)
+    rows = (iou > 0.5).nonzero()[:, 0]
+    rows = rows[distance[rows].argsort()[: 4 * _MAX_PAIRED]]
+    rows = rows[torch.randperm(len(rows))[:_MAX_PAIRED]]
+    cosine = embeddings[rows] @ embeddings[rows].T
+    same, overlap = owner[rows, None] == owner[rows], box_iou(boxes[rows], boxes[rows])
+    return _mean(1 - cosine, same) + _mean(cosine**2, overlap * (overlap > 0.2) * ~same)
+
+
+@MODELS.register_module()
+class SecondLookLoss(nn.Module):
+    """Trains `SecondLookRIN`. The first look counts half as much as the second.
+
+    Args:
+        min_iou: a candidate that overlaps an object of its class by more learns to fit it.
+        max_candidates: the most of an image's best candidates to train on.
+        gamma: of the selector that the selection loss runs.
+    """
+
+    def __init__(
+        self,
+        quality_weight: float = 1.0,
+        box_weight: float = 4.0,
+        identity_weight: float = 1.0,
+        selection_weight: float = 1.0,
+        min_iou: float = 0.4,
+        max_candidates: int = 4000,
+        gamma: float = 2.0,
+    ) -> None:
+        super().__init__()
+        self.weights = dict(
+            loss_quality=quality_weight,
+            loss_correction=box_weight,
+            loss_identity=identity_weight,
+            loss_selection=selection_weight,
+        )
+        self.min_iou, self.max_candidates = min_iou, max_candidates
+        self.selector = Selector(product_kernel(), gamma)
+
+    def sample(self, candidates: InstanceData, truth: Truth) -> InstanceData:
+        """Candidates on ignored regions stay, as neighbours. `forward` leaves them out."""
+        return best_candidates(candidates, self.max_candidates)
+
+    def forward(self, outputs: InstanceData, truth: Truth, max_num: int) -> dict[str, Tensor]:
+        if len(truth.ignored_boxes):
+            outputs = outputs[truth.counts(outputs.uncorrected)]
+        labels = outputs.labels
+        start, owner = best_match(same_class_iou(outputs.uncorrected, labels, *truth[:2]))
+        near = (start > self.min_iou).nonzero()[:, 0]
+        # Objects with few candidates are the hard ones: do not let the easy ones drown them.
+        share = torch.bincount(owner[near], minlength=1)[owner[near]].float().rsqrt()
+
+        quality = correction = outputs.logits.new_zeros(())
+        looks = (
+            (0.5, outputs.first_logits, outputs.first_bboxes),
+            (1, outputs.logits, outputs.bboxes),
+        )
+        with torch.autocast(labels.device.type, enabled=False):
+            for weight, logits, boxes in looks:
+                iou = same_class_iou(boxes.detach(), labels, *truth[:2])
+                passed = (2 * (best_match(iou)[0] - 0.475)).clamp(0, 1)  # a smooth staircase
+                total = F.binary_cross_entropy_with_logits(logits, passed, reduction='sum')
+                quality = quality + weight * total / max(len(labels), 1)
+                misfit = giou_loss(boxes[near], truth.boxes[owner[near]], reduction='none')
+                correction = correction + weight * _mean(misfit, share)
+            losses = dict(
+                loss_quality=quality,
+                loss_correction=correction,
+                loss_identity=identity_loss(outputs.embeddings, boxes.detach(), truth.boxes),
+                loss_selection=self._selection_loss(outputs, iou, max_num),
+            )
+        return {key: self.weights[key] * value for key, value in losses.items()}
+
+    def _selection_loss(self, outputs: InstanceData, iou: Tensor, max_num: int) -> Tensor:
+        """Cross-entropy between each pick's gain and the share of thresholds at which it is a true
+        positive. With the picks in greedy order, d^2 is a Cholesky pivot, and so differentiable."""
+        boxes, scores, embeddings = outputs.bboxes.detach(), outputs.scores, outputs.embeddings
+        total = boxes.sum() + scores.sum() + embeddings.sum()
+        if not total.isfinite():  # half precision overflowed: the gradient scaler skips this step
+            return total
+        max_num = min(max_num, _MAX_PICKS) if max_num > 0 else _MAX_PICKS
+        picks, _ = self.selector(boxes, scores, outputs.labels, embeddings, max_num)
+        similarity = self.selector.kernel.matrix(
+            boxes[picks], outputs.labels[picks], embeddings[picks]
+        )
+        variances = conditional_variances(similarity + 1e-4 * torch.eye(len(picks)).to(similarity))
+        gains = scores[picks].detach() * variances.float() ** self.selector.gamma
+        hits = (match(iou[picks].cpu().numpy(), COCO_THRESHOLDS) >= 0).mean(0)
+        loss = F.binary_cross_entropy(
+            gains.clamp(1e-6, 1 - 1e-6), gains.new_tensor(hits), reduction='sum'
+        )
+        return loss / max(len(picks), 1)

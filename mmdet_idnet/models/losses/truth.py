@@ -1,0 +1,33 @@
+"""One image's labels, as the losses need them."""
+
+from typing import NamedTuple
+
+from mmdet.structures import DetDataSample
+from mmdet.structures.bbox import get_box_tensor
+from torch import Tensor
+
+from ...dpp.overlap import box_iou
+from ...matching import best_match, ignored_share
+
+
+class Truth(NamedTuple):
+    boxes: Tensor  # (G, 4)
+    labels: Tensor  # (G,)
+    ignored_boxes: Tensor  # iscrowd, ignore and difficult regions
+
+    @classmethod
+    def of(cls, sample: DetDataSample) -> 'Truth':
+        boxes = get_box_tensor(sample.gt_instances.bboxes).float()
+        regions = sample.get('ignored_instances', {}).get('bboxes', boxes[:0])
+        return cls(boxes, sample.gt_instances.labels, get_box_tensor(regions).float())
+
+    def counts(self, boxes: Tensor) -> Tensor:
+        """(N,) False for a box that lies mostly in an ignored region and on no true box.
+
+        Such a box is neither a positive nor a negative, whatever its class.
+        """
+        anything = self.labels.new_zeros(1)
+        ignored = ignored_share(boxes, anything, self.ignored_boxes, anything) >= 0.5
+        if len(self.ignored_boxes):
+            ignored &= best_match(box_iou(boxes, self.boxes))[0] < 0.5
+        return ~ignored

@@ -1,0 +1,153 @@
+"""Post-processes: from one image's candidates to its detections.
+
+`test_cfg.rcnn.nms` names one. Each is called as `post_process(candidates, max_num)` and returns
+indices and scores, best first.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+import mmcv.ops
+from mmdet.registry import MODELS
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from ..dpp import Selector, class_kernel, product_kernel, sum_kernel
+from .class_similarity import ClassSimilarity
+
+
+class PostProcess(Protocol):
+    needs_embeddings: bool
+
+    def __call__(self, candidates: InstanceData, max_num: int) -> tuple[Tensor, Tensor]: ...
+
+
+class StockNMS:
+    """mmcv's NMS or Soft-NMS, called as a stock box head calls it."""
+
+    needs_embeddings = False
+
+    def __init__(self, cfg: dict) -> None:
+        self.cfg = cfg
+
+    def __call__(self, candidates: InstanceData, max_num: int) -> tuple[Tensor, Tensor]:
+        if not len(candidates):
+            return candidates.labels, candidates.scores
+        kept, indices = mmcv.ops.batched_nms(
+            candidates.bboxes, candidates.scores, candidates.labels, self.cfg
+        )
+        stop = max_num if max_num > 0 else None
+        return indices[:stop], kept[:stop, -1]
+
+
+class _DPP:
+    selector: Selector
+
+    @property
+    def needs_embeddings(self) -> bool:
+        return self.selector.kernel.needs_embeddings
+
+    def __call__(self, candidates: InstanceData, max_num: int) -> tuple[Tensor, Tensor]:
+        return self.selector(
+            candidates.bboxes,
+            candidates.scores,
+            candidates.labels,
+            candidates.get('embeddings'),
+            max_num if max_num > 0 else -1,
+        )
+
+
+@MODELS.register_module()
+class IDPP(_DPP):
+    """Instance-aware DPP inference, Algorithm 1. See `dpp.Kernel` and `dpp.Selector`.
+
+    Args:
+        identity_weight: lambda of the paper's sum kernel. None selects the product kernel.
+    """
+
+    def __init__(
+        self,
+        identity_weight: float | None = None,
+        across_classes: float = 0.0,
+        iou_floor: float = 0.0,
+        gamma: float = Selector.gamma,
+        min_gain: float = Selector.min_gain,
+        max_similarity: float = Selector.max_similarity,
+        quality_range: Sequence[float] = Selector.quality_range,
+        report_gains: bool = Selector.report_gains,
+    ) -> None:
+        if identity_weight is None:
+            kernel = product_kernel(across_classes, iou_floor)
+        else:
+            kernel = sum_kernel(identity_weight, across_classes, iou_floor)
+        low, high = quality_range
+        self.selector = Selector(kernel, gamma, min_gain, max_similarity, (low, high), report_gains)
+
+
+@MODELS.register_module()
+class LDPP(_DPP):
+    """LDDP's inference: the same selection across classes, on IoU * class similarity.
+
+    Args:
+        class_similarity: see `ClassSimilarity`. None treats different classes as unrelated.
+        power: the class similarity is raised to it.
+        top_classes: only so many classes of each RoI take part.
+    """
+
+    def __init__(
+        self,
+        class_similarity: str | Sequence | None = None,
+        power: float = 4.0,
+        top_classes: int = 5,
+        iou_floor: float = 0.0,
+        gamma: float = Selector.gamma,
+        max_similarity: float = 0.6,
+        report_gains: bool = False,
+    ) -> None:
+        self.class_similarity = ClassSimilarity(class_similarity)
+        self.top_classes = top_classes
+        self.selector = Selector(
+            class_kernel(self.class_similarity.raised_to(power), iou_floor),
+            gamma,
+            max_similarity=max_similarity,
+            report_gains=report_gains,
+        )
+
+    def __call__(self, candidates: InstanceData, max_num: int) -> tuple[Tensor, Tensor]:
+        leading = candidates.class_ranks < self.top_classes
+        if leading.all():
+            return super().__call__(candidates, max_num)
+        indices, scores = super().__call__(candidates[leading], max_num)
+        return leading.nonzero()[indices, 0], scores
+
+
+def reject_unknown_keys(cfg: Mapping, known: set[str], where: str) -> None:
+    unknown = sorted(set(cfg) - known - {'_scope_'})
+    if unknown:
+        raise ValueError(
+            f'{where} has no setting {", ".join(map(repr, unknown))}; it takes '
+            f'{", ".join(sorted(known))}. To drop inherited keys, add _delete_=True.'
+        )
+
+
+def _parameters(function: Callable) -> set[str]:
+    return set(inspect.signature(function).parameters)
+
+
+def build_post_process(cfg: Mapping) -> PostProcess:
+    settings = {key: value for key, value in cfg.items() if key != '_scope_'}
+    name = settings.get('type', 'nms')
+    where = f'test_cfg.rcnn.nms of type {name!r}'
+    if name in ('nms', 'soft_nms'):
+        known = _parameters(getattr(mmcv.ops, name)) - {'boxes', 'scores'}
+        reject_unknown_keys(settings, known | {'type', 'class_agnostic', 'split_thr'}, where)
+        if name == 'nms' and 'iou_threshold' not in settings:
+            raise ValueError(f'{where} needs an iou_threshold')
+        return StockNMS(settings)
+    component = MODELS.get(name)
+    if component is None or not hasattr(component, 'needs_embeddings'):
+        raise ValueError(f"{where} is unknown: choose 'IDPP', 'LDPP', 'nms' or 'soft_nms'")
+    reject_unknown_keys(settings, _parameters(component) | {'type'}, where)
+    del settings['type']
+    return component(**settings)

@@ -1,0 +1,4 @@
+from .convolutional import RIN
+from .second_look import SecondLookRIN
+
+__all__ = ['RIN', 'SecondLookRIN']

@@ -1,0 +1,72 @@
+"""The second look's own small feature maps, made once an image from the frozen detector's."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..structures import Features, Map, Shape
+
+
+class _Conv(nn.Conv2d):
+    """A convolution, normalised at each pixel: padding and batch size do not change the result."""
+
+    def __init__(self, before: int, after: int, size: int) -> None:
+        super().__init__(before, after, size, padding=size // 2)
+        self.norm = nn.LayerNorm(after)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = super().forward(x.contiguous(memory_format=torch.channels_last))
+        return self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+
+
+class CoarseMap(nn.Module):
+    """Fuses the backbone's and the neck's maps of strides 8 and 16."""
+
+    channels, crop_size = 32, 7
+
+    def __init__(self, shapes: Features[Shape], width: int) -> None:
+        super().__init__()
+        every = (*shapes.backbone, *shapes.neck)
+        self.used = [index for index, shape in enumerate(every) if 8 <= shape.stride <= 16]
+        self.used = self.used or [len(shapes.backbone)]
+        self.used.sort(key=lambda index: every[index].stride)
+        self.stride = every[self.used[0]].stride
+        self.factors = [every[index].stride // self.stride for index in self.used[1:]]
+        self.laterals = nn.ModuleList(_Conv(every[i].channels, width, 1) for i in self.used)
+        self.tower = nn.ModuleList(_Conv(width, width, 3) for _ in range(2))
+        self.out = nn.Conv2d(width, self.channels, 1)
+
+    def forward(self, features: Features) -> Tensor:
+        every = (*features.backbone, *features.neck)
+        x, *others = (lateral(every[index]) for lateral, index in zip(self.laterals, self.used))
+        for other, factor in zip(others, self.factors):
+            if factor > 1:
+                other = F.interpolate(other, scale_factor=factor, mode='bilinear')
+            x = x + other[..., : x.shape[2], : x.shape[3]]
+        for convolution in self.tower:
+            x = x + convolution(x.relu())
+        return self.out(x.relu())
+
+
+class FineMap(nn.Module):
+    """Edges at stride 4, from the stem or else from a backbone stage of that stride."""
+
+    channels, crop_size, stride = 16, 9, 4
+
+    def __init__(self, shapes: Features[Shape]) -> None:
+        super().__init__()
+        source = self.source(shapes)
+        assert source is not None
+        self.convolution = _Conv(source.channels, self.channels, 3)
+
+    @staticmethod
+    def source(shapes: Features[Shape]) -> Shape | None:
+        first = _earliest(shapes)
+        return first if first.stride == FineMap.stride else None
+
+    def forward(self, features: Features) -> Tensor:
+        return self.convolution(_earliest(features)).relu()
+
+
+def _earliest(features: Features[Map]) -> Map:
+    return features.backbone[0] if features.stem is None else features.stem
