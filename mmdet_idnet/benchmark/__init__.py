@@ -1,0 +1,1 @@
+"""Speed as ratios to the best peer, measured in one run."""

@@ -1,0 +1,85 @@
+"""What became of each detection and each object at IoU 0.5: F1, counting error and recall."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..matching import match
+from .truth import Detections, ImageTruth
+
+OVERLAPS = tuple(step / 10 for step in range(8))
+_HALF = np.array([0.5])
+
+
+def judge(
+    found: Detections, truth: ImageTruth, thresholds: np.ndarray = _HALF
+) -> tuple[np.ndarray, np.ndarray]:
+    """(T, K) the object that each detection takes or -1, and (T, K) whether it counts at all."""
+    matches = match(truth.iou(found.boxes, found.labels), thresholds)
+    ignored = truth.ignored_share(found.boxes, found.labels) >= thresholds[:, None]
+    return matches, (matches >= 0) | ~ignored
+
+
+class Outcomes:
+    """A split's detections against its truth. A threshold keeps the scores at or above it."""
+
+    def __init__(self, detections: Sequence[Detections], truths: Sequence[ImageTruth]) -> None:
+        scores, correct, found_at = [], [], []
+        for found, truth in zip(detections, truths):
+            (matches,), (counts,) = judge(found, truth)
+            scores.append(found.scores[counts])
+            correct.append(matches[counts] >= 0)
+            found_at.append(np.full(len(truth), -1.0))
+            found_at[-1][matches[matches >= 0]] = found.scores[matches >= 0]
+        self.true_counts = np.array([len(truth) for truth in truths])
+        # One entry a detection:
+        self.image = np.repeat(np.arange(len(truths)), [len(own) for own in scores])
+        self.scores, self.correct = np.concatenate(scores), np.concatenate(correct)
+        # One entry an object. `found_at` is its detection's score, or -1.
+        self.found_at = np.concatenate(found_at)
+        self.overlap = np.concatenate([truth.overlap for truth in truths])
+        self.labels = np.concatenate([truth.objects.label for truth in truths])
+
+    def _curve(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Every distinct threshold, falling, and the detections and true positives it keeps."""
+        order = np.argsort(-self.scores, kind='stable')
+        last = np.flatnonzero(np.diff(self.scores[order], append=-1))
+        return self.scores[order][last], last + 1, np.cumsum(self.correct[order])[last]
+
+    def best_threshold(self) -> float:
+        """The one with the best F1; 1 if there are no detections."""
+        thresholds, kept, hits = self._curve()
+        f1 = hits / (kept + self.true_counts.sum())
+        return float(thresholds[f1.argmax()]) if len(thresholds) else 1.0
+
+    def threshold_for_precision(self, precision: float) -> float | None:
+        """The one that finds most with at least this precision, if any does."""
+        thresholds, kept, hits = self._curve()
+        hits = np.where(hits / kept >= precision, hits, 0)
+        return float(thresholds[hits.argmax()]) if hits.any() else None
+
+    def _per_image(self, chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(self.image[chosen], minlength=len(self.true_counts))
+
+    def errors(self, threshold: float) -> np.ndarray:
+        """Each image's misses plus false detections."""
+        kept = self.scores >= threshold
+        return self.true_counts + self._per_image(kept) - 2 * self._per_image(kept & self.correct)
+
+    def at(self, threshold: float) -> dict[str, float]:
+        kept = self.scores >= threshold
+        hits, objects = int(self.correct[kept].sum()), int(self.true_counts.sum())
+        return dict(
+            F1=2 * hits / max(int(kept.sum()) + objects, 1),
+            precision=hits / max(int(kept.sum()), 1),
+            recall=hits / max(objects, 1),
+            threshold=threshold,
+            count_error=float(np.abs(self._per_image(kept) - self.true_counts).mean()),
+        )
+
+    def crowd_recall(self, overlap: float, threshold: float = 0.0) -> float | None:
+        """The share found of the objects that overlap another by more, averaged over classes."""
+        crowded, found = self.overlap > overlap, self.found_at >= threshold
+        classes = np.unique(self.labels[crowded])
+        shares = [found[crowded & (self.labels == label)].mean() for label in classes]
+        return float(np.mean(shares)) if shares else None

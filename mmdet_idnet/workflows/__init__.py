@@ -1,0 +1,1 @@
+"""Whole jobs that join the other packages. `cli` parses their arguments."""
