@@ -98,7 +98,7 @@ class CrowdMetric(BaseMetric):
         return [ImageTruth(by_id[key]) for key, _, _ in results]
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        detections = [found for _, found, _ in results]
+        detections = [Detections(*found) for _, found, _ in results]  # gathered as plain tuples
         if self.annotations is None:
             truths, is_voc = [own for _, _, own in results], 'dataset_type' in self.dataset_meta
         else:

@@ -20,6 +20,7 @@ _RECIPE = 'idnet-plus_r50_fpn_1x_coco.py'
 _PASSES = 2.5  # over the training images
 _IMAGES = (1500, 60_000)  # at least, and at most, this many are shown
 _BATCH = 1  # a RIN learns from hundreds of candidates an image, and steps count for more
+_SAVE_EVERY = 250
 
 
 def _iterations(num_images: int) -> int:
@@ -65,7 +66,9 @@ def retrofit_config(stock: Config, checkpoint: str, iterations: int, seed: int) 
     cfg.default_hooks = dict(
         cfg.get('default_hooks') or {},
         **{name: recipe.default_hooks[name] for name in ('two_phase', 'preflight', 'fast_resume')},
-        checkpoint=dict(type='CheckpointHook', by_epoch=False, interval=250, max_keep_ckpts=2),
+        checkpoint=dict(
+            type='CheckpointHook', by_epoch=False, interval=_SAVE_EVERY, max_keep_ckpts=2
+        ),
         logger=dict(type='LoggerHook', interval=50, log_metric_by_epoch=False),
     )
     cfg.log_processor = dict(type='LogProcessor', window_size=50, by_epoch=False)

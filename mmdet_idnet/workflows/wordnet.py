@@ -11,14 +11,14 @@ from typing import Any
 def _wordnet() -> Any:
     how = (
         'Class similarity needs NLTK and WordNet: pip install nltk && python -m nltk.downloader '
-        'wordnet, or conda install -c conda-forge nltk nltk_data'
+        'wordnet'
     )
     try:
         from nltk.corpus import wordnet
 
         wordnet.ensure_loaded()
     except (ImportError, LookupError) as error:
-        raise ValueError(how) from error
+        raise ValueError(f'{how}\n{error}') from error
     return wordnet
 
 

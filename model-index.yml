@@ -1,0 +1,2 @@
+Import:
+  - configs/idnet/metafile.yml

@@ -1,0 +1,59 @@
+import random
+
+import numpy as np
+import pytest
+import torch
+from mmengine.registry import init_default_scope
+from tiny import save_checkpoint, tiny_config, train
+
+from mmdet_idnet.benchmark.interfaces import stock_config
+from mmdet_idnet.datasets.scenes import write_scenes
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    init_default_scope('mmdet')
+
+
+@pytest.fixture(scope='session')
+def scenes(tmp_path_factory):
+    root = tmp_path_factory.mktemp('scenes')
+    for seed, (split, count) in enumerate(dict(train=8, val=6, test=6).items()):
+        write_scenes(root, split, count, seed)
+    return root
+
+
+@pytest.fixture
+def cfg(scenes, tmp_path):
+    return tiny_config(scenes, tmp_path / 'run')
+
+
+@pytest.fixture(scope='session')
+def trained(scenes, tmp_path_factory):
+    """The paths of an IDNet+ config and checkpoint, trained until it finds some objects."""
+    folder = tmp_path_factory.mktemp('trained')
+    cfg = tiny_config(scenes, folder, rin_begin=120, length=150)
+    cfg.default_hooks.checkpoint.interval = 120
+    cfg.train_dataloader.batch_size = 2
+    cfg.dump(folder / 'idnet.py')
+    train(cfg)
+    return str(folder / 'idnet.py'), str(folder / 'iter_150.pth')
+
+
+@pytest.fixture(scope='session')
+def stock(scenes, trained, tmp_path_factory):
+    """The same detector as a plain Faster R-CNN config and checkpoint."""
+    from mmdet.apis import init_detector
+
+    folder = tmp_path_factory.mktemp('stock')
+    cfg = stock_config(tiny_config(scenes, folder))
+    for key in ('custom_imports', 'model_wrapper_cfg'):
+        del cfg[key]
+    del cfg.default_hooks['fast_resume']
+    cfg.val_evaluator.type = cfg.test_evaluator.type = 'CocoMetric'
+    cfg.dump(folder / 'stock.py')
+    model = init_detector(cfg, trained[1], device='cpu')
+    return str(folder / 'stock.py'), save_checkpoint(model, folder / 'stock.pth')

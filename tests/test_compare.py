@@ -1,0 +1,80 @@
+import html.parser
+import json
+import shutil
+
+import pytest
+from mmengine.config import Config
+from tiny import evaluate
+
+from mmdet_idnet.cli import run
+from mmdet_idnet.evaluation import report
+from mmdet_idnet.evaluation.splits import tuning_and_report_splits
+from mmdet_idnet.workflows.compare import run_comparison
+
+
+def compare(config, checkpoint, out, *options):
+    run('compare', [config, checkpoint, '--out', str(out), *options])
+    return json.loads((out / 'results.json').read_text())
+
+
+def test_each_pasted_line_reproduces_its_row_in_the_test_loop(trained, scenes, tmp_path):
+    results = compare(*trained, tmp_path)
+    assert {'IDPP', 'LDPP', 'Second look + Soft-NMS', 'NMS', 'Soft-NMS'} <= set(results['methods'])
+    objects = len(json.loads((scenes / 'test.json').read_text())['annotations'])
+    for method, row in results['methods'].items():
+        tried = [own['tuning_mAP'] for own in results['sweep'] if own['method'] == method]
+        assert row['tuning_mAP'] == max(tried)
+        assert sum(row['fates'].values()) == objects
+        assert row['fates']['found'] == round(row['recall'] * objects)
+        (tmp_path / 'pasted.py').write_text(f'_base_ = {trained[0]!r}\n{row["test_cfg"]}')
+        cfg = Config.fromfile(tmp_path / 'pasted.py')
+        cfg.work_dir = str(tmp_path / 'test')
+        assert evaluate(cfg, trained[1])['bbox/mAP'] == pytest.approx(row['mAP'], abs=1e-6)
+
+
+def test_a_stock_model_is_compared_and_losses_are_blamed_on_the_right_stage(stock, tmp_path):
+    def fates(option):
+        results = compare(*stock, tmp_path, '--cfg-options', f'model.test_cfg.rcnn.{option}')
+        assert 'IDPP' not in results['methods']
+        return results['methods']['NMS']['fates']
+
+    capped, nothing = fates('max_per_img=1'), fates('score_thr=1.0')
+    assert capped['max_per_img'] > 0 and capped['found'] <= 6
+    assert nothing['score_thr'] == sum(capped.values()) - capped['no proposal']
+
+
+def test_one_split_is_divided_and_said_so(cfg):
+    cfg.test_dataloader = cfg.val_dataloader
+    tuning, reported, note = tuning_and_report_splits(cfg)
+    assert sorted(tuning.indices + reported.indices) == list(range(6)) and len(tuning.indices) == 3
+    assert 'divided' in note
+
+
+def test_names_stay_text_in_a_self_contained_page(trained, scenes, tmp_path, monkeypatch):
+    cfg, hostile = Config.fromfile(trained[0]), '<b id=x>"&'
+    shutil.copytree(scenes, tmp_path / 'data')
+    for split in ('val', 'test'):
+        path = tmp_path / f'data/{split}.json'
+        path.write_text(
+            path.read_text()
+            .replace('"striped"', json.dumps(hostile))
+            .replace(f'{split}_0', f'<i {split}>0')
+        )
+        for image in (tmp_path / 'data/images').glob(f'{split}_*'):
+            image.rename(image.with_name(image.name.replace(f'{split}_0', f'<i {split}>0')))
+        dataset = cfg[f'{split}_dataloader'].dataset
+        dataset.update(
+            data_root=str(tmp_path / 'data'),
+            metainfo=dict(classes=(hostile, 'chequered', 'dotted')),
+        )
+    monkeypatch.setattr(report, 'errors_saved', lambda *_: report.np.array([2, 0, -1, 0, 0, 0]))
+    run_comparison(cfg, trained[1], tmp_path / 'out')
+
+    tags, texts, parser = [], [], html.parser.HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
+    parser.handle_data = texts.append
+    parser.feed((tmp_path / 'out/report.html').read_text('utf-8'))
+    assert hostile in texts and '<i test>00001.png' in texts and '<i test>00003.png' in texts
+    assert not any(tag in ('i', 'script', 'link') or own.get('id') == 'x' for tag, own in tags)
+    links = [own['href'] for _, own in tags if 'href' in own]
+    assert len(links) == 8 and all(link.startswith(('data:', '#')) for link in links)

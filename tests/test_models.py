@@ -1,0 +1,246 @@
+import copy
+
+import mmcv
+import numpy as np
+import pytest
+import torch
+from mmcv.ops import roi_align
+from mmdet.apis import DetInferencer, inference_detector, init_detector
+from mmdet.registry import MODELS
+from mmengine.config import Config
+from tiny import as_paper, build, random_boxes, sample
+from torch import nn
+
+from mmdet_idnet.models import RIN, roi_head
+from mmdet_idnet.models.detector import Phase
+from mmdet_idnet.models.rins import neighbours
+from mmdet_idnet.models.rins.base import crop
+from mmdet_idnet.models.structures import Features, Shape
+
+
+@pytest.fixture
+def image(scenes):
+    return mmcv.imread(scenes / 'images' / 'train_00001.png')
+
+
+def detect(config, checkpoint, image, **test_cfg):
+    cfg = Config.fromfile(config)
+    cfg.model.test_cfg.rcnn.update({k: v for k, v in test_cfg.items() if k != 'nms'})
+    cfg.model.test_cfg.rcnn.nms = test_cfg.get('nms', cfg.model.test_cfg.rcnn.nms)
+    cfg.test_dataloader.dataset.pipeline[1] = dict(type='Resize', scale=(150, 141))
+    return inference_detector(init_detector(cfg, checkpoint, device='cpu'), image).pred_instances
+
+
+def assert_same(a, b, **tolerance):
+    assert len(a) > 0
+    for key in ('bboxes', 'scores', 'labels'):
+        torch.testing.assert_close(a[key], b[key], **(tolerance or dict(atol=0, rtol=0)))
+
+
+def test_the_rin_has_the_layers_of_table_5():
+    rin = RIN(Features(Shape(64, 4), (), ()), num_classes=20)
+    convs = [tuple(m.weight.shape) for m in rin.convs if isinstance(m, nn.Conv2d)]
+    widths = [(64, 64), (64, 64), (128, 64), *[(128, 128)] * 4]
+    assert convs == [(*pair, 3, 3) for pair in widths]
+    block = [nn.Conv2d, nn.BatchNorm2d, nn.ReLU]
+    assert [type(m) for m in rin.convs] == [*block * 4, nn.MaxPool2d, *block * 3]
+    fcs = [(m.in_features, m.out_features) for m in (rin.fc1, rin.fc2, rin.fc3)]
+    assert fcs == [(15**2 * 128, 1000), (1000 + 4 + 20, 1000), (1000, 256)]
+
+
+def test_a_crop_is_roi_align_with_one_sample_a_bin():
+    feature_map, boxes = torch.randn(3, 20, 30), 8 + random_boxes(6)
+    rois = torch.nn.functional.pad(boxes, (1, 0))
+    expected = roi_align(feature_map[None], rois, 5, 1 / 8, 1, 'avg', True).flatten(1)
+    torch.testing.assert_close(crop(feature_map, boxes, 8, 5), expected, atol=1e-4, rtol=0)
+
+
+def test_neighbours_in_strips_equal_neighbours_all_at_once(monkeypatch):
+    arguments = (
+        torch.randn(300, 5),
+        random_boxes(300, 200),
+        torch.rand(300),
+        torch.randint(2, (300,)),
+    )
+    whole = neighbours.summarize(*arguments)
+    monkeypatch.setattr(neighbours, '_BLOCK', 64)
+    torch.testing.assert_close(neighbours.summarize(*arguments), whole, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize('kind', ['nms', 'soft_nms'])
+def test_with_nms_selected_the_boxes_are_the_stock_detectors(trained, stock, image, kind):
+    settings = dict(nms=dict(type=kind, iou_threshold=0.4), score_thr=0.1, max_per_img=20)
+    assert_same(detect(*trained, image, **settings), detect(*stock, image, **settings))
+
+
+def test_a_stock_checkpoint_falls_back_to_nms_with_a_warning(trained, stock, image, monkeypatch):
+    logged = []
+    monkeypatch.setattr(roi_head, 'print_log', lambda text, *_: logged.append(text))
+    assert_same(detect(trained[0], stock[1], image), detect(*stock, image))
+    assert len(logged) == 1 and 'RIN is untrained' in logged[0]
+    detect(*trained, image)
+    assert len(logged) == 1
+
+
+def test_the_checkpoint_of_another_rin_is_refused(cfg, trained):
+    with pytest.raises(ValueError, match="RIN is not the config's RIN"):
+        init_detector(as_paper(cfg), trained[1], device='cpu')
+
+
+def test_the_second_look_can_precede_nms_and_max_per_img_caps(trained, image):
+    nms = dict(type='nms', iou_threshold=0.5)
+    first, second = (
+        detect(*trained, image, nms=nms),
+        detect(*trained, image, nms=nms, with_rin=True),
+    )
+    assert first.scores[0] != second.scores[0]
+    found = detect(*trained, image, max_per_img=3)
+    assert len(found) == 3 and (found.scores.diff() <= 0).all() and 0 <= found.scores[2] <= 1
+
+
+def test_results_are_in_the_original_images_coordinates(trained, image):
+    large = mmcv.imresize(image, (512, 256), interpolation='nearest')
+    cfg = Config.fromfile(trained[0])
+    cfg.test_dataloader.dataset.pipeline[1] = dict(
+        type='Resize', scale=(128, 128), interpolation='nearest'
+    )
+    small, scaled = inference_detector(init_detector(cfg, trained[1], device='cpu'), [image, large])
+    expected = small.pred_instances.bboxes * torch.tensor([4, 2, 4, 2])
+    torch.testing.assert_close(scaled.pred_instances.bboxes, expected)
+
+
+def test_an_edit_of_test_cfg_on_a_built_model_takes_effect(trained, stock, image):
+    model = init_detector(*trained, device='cpu')
+    inference_detector(model, image)
+    model.test_cfg.rcnn.nms = dict(type='nms', iou_threshold=0.5)
+    expected = inference_detector(init_detector(*stock, device='cpu'), image)
+    assert_same(inference_detector(model, image).pred_instances, expected.pred_instances)
+
+
+@pytest.mark.parametrize(
+    'change, message',
+    [
+        ({'score_threshold': 0.1}, "no setting 'score_threshold'"),
+        ({'nms.iou_threshold': 0.5}, "'IDPP' has no setting 'iou_threshold'.*_delete_"),
+        ({'nms.type': 'soft_nms'}, "'soft_nms' has no setting .*'gamma'"),
+        ({'nms.type': 'DPP'}, 'is unknown'),
+        ({'nms.gamma': 0}, 'gamma must be'),
+        ({'with_rin': False}, 'IDPP needs the RIN'),
+        ({'max_candidates': 10**6}, 'max_candidates must be'),
+    ],
+)
+def test_a_wrong_test_setting_is_an_error_at_build_time(cfg, change, message):
+    cfg.merge_from_dict({f'model.test_cfg.rcnn.{key}': value for key, value in change.items()})
+    with pytest.raises(ValueError, match=message):
+        build(cfg)
+
+
+def test_the_inferencer_needs_only_the_checkpoint_and_batches_agree(trained, scenes):
+    paths = sorted(map(str, (scenes / 'images').glob('train_*')))[:3]
+    inferencer = DetInferencer(weights=trained[1], device='cpu', show_progress=False)
+    together = inferencer(paths, batch_size=3, return_datasamples=True)['predictions']
+    for one, batched in zip(
+        inference_detector(init_detector(*trained, device='cpu'), paths), together
+    ):
+        assert_same(one.pred_instances[:5], batched.pred_instances[:5], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize('shape', [(64, 64), (64, 64, 4), (1, 1, 3), (3, 900, 3), (3000, 4000, 3)])
+def test_grey_rgba_tiny_and_huge_images_work(trained, shape, tmp_path):
+    mmcv.imwrite(np.random.randint(0, 255, shape, np.uint8), str(tmp_path / 'a.png'))
+    found = detect(*trained, str(tmp_path / 'a.png'), score_thr=0.0)
+    assert len(found) and found.scores.isfinite().all()
+    assert (found.bboxes >= 0).all() and (
+        found.bboxes <= torch.tensor(shape[1::-1] * 2) + 0.01
+    ).all()
+
+
+@pytest.mark.parametrize('paper', [False, True])
+@pytest.mark.parametrize('key, value', [('rcnn.score_thr', 1.0), ('rpn.min_bbox_size', 1000)])
+def test_no_candidates_or_no_proposals_give_an_empty_result(cfg, paper, key, value):
+    cfg.merge_from_dict({f'model.test_cfg.{key}': value})
+    model = build(as_paper(cfg) if paper else cfg)
+    model.set_phase(Phase.RIN)
+    losses = model.loss(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
+    sum(losses.values()).backward()
+    assert sum(losses.values()) == 0
+    results = model.eval().predict(
+        torch.randn(2, 3, 128, 128), [sample(torch.zeros(0, 4)) for _ in 'ab']
+    )
+    assert [tuple(own.pred_instances.bboxes.shape) for own in results] == [(0, 4)] * 2
+
+
+TRUTHS = {
+    'none': lambda: sample(torch.zeros(0, 4)),
+    'identical and empty': lambda: sample(torch.tensor([[9.0, 9, 50, 50]] * 2 + [[5, 5, 5, 5]])),
+    'all ignored': lambda: sample(torch.zeros(0, 4), ignored=torch.tensor([[0.0, 0, 128, 128]])),
+    '200 objects': lambda: sample(random_boxes(200, 88), torch.randint(3, (200,))),
+}
+
+
+@pytest.mark.parametrize('method', ['plus', 'paper', 'lddp'])
+@pytest.mark.parametrize('mixed', [False, True])
+def test_every_phase_has_finite_gradients_on_odd_images(cfg, method, mixed):
+    if method != 'plus':
+        as_paper(cfg)
+    if method == 'lddp':
+        cfg.model.roi_head.loss_score = dict(type='LDDPLoss')
+    model = build(cfg)
+    model.init_weights()
+    if mixed:  # mmcv's CPU ops take no bfloat16, where its CUDA ops take half precision
+        keep_in_float(model.rpn_head, 'forward')
+        keep_in_float(model.roi_head.bbox_roi_extractor, 'forward')
+    for phase in (Phase.SCORE_LOSS, Phase.RIN):
+        model.set_phase(phase)
+        for make in list(TRUTHS.values())[3 * mixed :]:
+            model.zero_grad(set_to_none=True)
+            with torch.autocast('cpu', torch.bfloat16, enabled=mixed):
+                losses = model.loss(torch.randn(1, 3, 128, 128), [make()])
+            model.parse_losses(losses)[0].backward()
+            reached = {name for name, p in model.named_parameters() if p.grad is not None}
+            assert {name.startswith('roi_head.rin.') for name in reached} == {phase is Phase.RIN}
+            assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+
+
+def keep_in_float(module, method):
+    inner = getattr(module, method)
+
+    def outer(maps, *rest):
+        with torch.autocast('cpu', enabled=False):
+            return inner([own.float() for own in maps], *rest)
+
+    setattr(module, method, outer)
+
+
+def test_score_thr_0_with_80_classes_gives_the_rin_a_bounded_number(cfg):
+    cfg.merge_from_dict(
+        {'model.roi_head.bbox_head.num_classes': 80, 'model.test_cfg.rcnn.score_thr': 0}
+    )
+    model, seen = build(cfg), []
+    model.set_phase(Phase.RIN)
+    model.roi_head.rin.register_forward_hook(lambda _, __, out: seen.append(len(out[0])))
+    (result,) = model.eval().predict(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
+    assert seen == [1000] and len(result.pred_instances) == 100
+
+
+def test_the_stem_backbone_returns_the_stock_outputs_after_its_stem():
+    settings = dict(depth=18, base_channels=8, stem_channels=8, out_indices=(1, 3))
+    ours, stock = (MODELS.build(dict(settings, type=name)) for name in ('ResNetWithStem', 'ResNet'))
+    stock.load_state_dict(ours.state_dict())
+    x = torch.randn(1, 3, 64, 64)
+    stem, *maps = ours(x)
+    assert stem.shape == (1, 8, 16, 16)
+    torch.testing.assert_close(tuple(maps), stock(x))
+
+
+def test_ldpp_runs_on_a_stock_checkpoint_and_drops_look_alike_labels(cfg, stock, image):
+    def labels_on_the_best_box(table):
+        own = copy.deepcopy(cfg)
+        own.model.roi_head.update(rin=None, loss_rin=None)
+        own.model.test_cfg.rcnn.update(score_thr=0, max_per_img=-1)
+        own.model.test_cfg.rcnn.nms = dict(type='LDPP', class_similarity=table, top_classes=2)
+        found = inference_detector(init_detector(own, stock[1], device='cpu'), image).pred_instances
+        return int((found.bboxes == found.bboxes[0]).all(1).sum())
+
+    assert labels_on_the_best_box(None) == 2
+    assert labels_on_the_best_box(torch.ones(3, 3).tolist()) == 1

@@ -1,0 +1,170 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from mmdet.apis import DetInferencer
+from mmdet.registry import MODELS
+from mmengine.config import Config
+from mmengine.runner import IterBasedTrainLoop
+from tiny import evaluate, save_checkpoint, tool
+
+from mmdet_idnet.checkpoints import read_checkpoint
+from mmdet_idnet.evaluation.methods import Setting
+from mmdet_idnet.workflows import retrofit as retrofit_module
+from mmdet_idnet.workflows.loading import read_config
+from mmdet_idnet.workflows.retrofit import retrofit
+from mmdet_idnet.workflows.verdict import advice
+
+
+def assert_only_a_rin_was_added(stock_checkpoint, folder):
+    old, new = (read_checkpoint(p)['state_dict'] for p in (stock_checkpoint, folder / 'idnet.pth'))
+    assert all(torch.equal(new[key], value) for key, value in old.items())
+    assert all(key.startswith('roi_head.rin.') for key in new.keys() - old.keys())
+    assert new['roi_head.rin.trained']
+
+
+def test_the_tool_writes_a_model_for_the_test_tool_and_the_inferencer(stock, scenes, tmp_path):
+    before = [Path(path).read_bytes() for path in stock]
+    done = tool('retrofit', *stock, '--work-dir', tmp_path, '--iters', 6)
+    assert done.returncode == 0, done.stderr
+    assert all(text in done.stdout for text in ('Before: your config', 'After', 'New threshold'))
+    assert [Path(path).read_bytes() for path in stock] == before
+    assert_only_a_rin_was_added(stock[1], tmp_path)
+
+    cfg = Config.fromfile(tmp_path / 'idnet.py')
+    cfg.update(
+        work_dir=str(tmp_path / 'test'),
+        test_dataloader=cfg.val_dataloader,
+        test_evaluator=cfg.val_evaluator,
+    )
+    after = next(line for line in done.stdout.splitlines() if line.startswith('After'))
+    assert float(after.split()[2]) == pytest.approx(
+        100 * evaluate(cfg, tmp_path / 'idnet.pth')['coco/bbox_mAP'], abs=0.11
+    )
+    inferencer = DetInferencer(weights=str(tmp_path / 'idnet.pth'), device='cpu')
+    assert inferencer.model.roi_head.selects_with_rin
+    assert 'mmdet_idnet' in inferencer.cfg.custom_imports.imports
+    assert inferencer(str(scenes / 'images/val_00001.png'))['predictions'][0]['bboxes']
+
+
+def single_level(model, stages, **backbone):
+    model.neck = None
+    model.backbone.update(num_stages=stages, out_indices=(stages - 1,), **backbone)
+    channels = model.backbone.base_channels * 2 ** (stages - 1)
+    model.rpn_head.update(
+        in_channels=channels, anchor_generator=dict(model.rpn_head.anchor_generator, strides=[16])
+    )
+    model.roi_head.bbox_roi_extractor.update(out_channels=channels, featmap_strides=[16])
+    model.roi_head.bbox_head.in_channels = channels
+
+
+def c4(model):
+    single_level(
+        model, 3, strides=(1, 2, 2), dilations=(1, 1, 1), base_channels=64, stem_channels=64
+    )
+    model.roi_head.shared_head = dict(type='ResLayer', depth=18, stage=3)
+    model.roi_head.bbox_head = dict(
+        type='BBoxHead', with_avg_pool=True, roi_feat_size=3, in_channels=512, num_classes=3
+    )
+    model.test_cfg.rpn.max_per_img = 20
+
+
+def dc5(model):
+    single_level(model, 4, strides=(1, 2, 2, 1), dilations=(1, 1, 1, 2))
+
+
+def swin(model):
+    stages = dict(
+        embed_dims=12, depths=(1, 1), num_heads=(1, 2), strides=(4, 2), out_indices=(0, 1)
+    )
+    model.backbone = dict(stages, type='SwinTransformer')
+    model.neck.update(in_channels=[12, 24], start_level=1)
+
+
+def class_specific_boxes(model):
+    model.roi_head.bbox_head.reg_class_agnostic = False  # the other tests' is class-agnostic
+
+
+@pytest.mark.parametrize('variant', [c4, dc5, swin, class_specific_boxes])
+def test_other_architectures_need_no_settings(stock, tmp_path, variant):
+    cfg = read_config(stock[0], {'val_dataloader.dataset.indices': 2})
+    variant(cfg.model)
+    cfg.custom_hooks = [dict(type='EMAHook')]
+    checkpoint = save_checkpoint(MODELS.build(cfg.model.copy()), tmp_path / 'stock.pth')
+    retrofit(cfg, checkpoint, tmp_path / 'out', iterations=2)
+    assert_only_a_rin_was_added(checkpoint, tmp_path / 'out')
+
+
+def test_an_interrupted_run_resumes_and_another_run_may_not_overwrite_it(
+    stock, tmp_path, monkeypatch
+):
+    steps, inner = [], IterBasedTrainLoop.run_iter
+
+    def run_iter(loop, batch):
+        steps.append(loop.iter)
+        if len(steps) == 4:
+            raise KeyboardInterrupt
+        inner(loop, batch)
+
+    monkeypatch.setattr(IterBasedTrainLoop, 'run_iter', run_iter)
+    monkeypatch.setattr(retrofit_module, '_SAVE_EVERY', 2)
+    with pytest.raises(KeyboardInterrupt):
+        retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=5)
+    retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=5)
+    assert steps == [0, 1, 2, 3, 2, 3, 4]
+    with pytest.raises(ValueError, match='would be overwritten'):
+        retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=6)
+
+
+@pytest.mark.parametrize(
+    'change, reason',
+    [
+        ({'model.type': 'CascadeRCNN'}, 'CascadeRCNN is not supported'),
+        ({'model.type': 'MaskRCNN'}, 'MaskRCNN is not supported'),
+        ({'model.roi_head.bbox_head.num_classes': 5}, 'number of classes differs'),
+        ({'model.backbone.depth': 34}, 'is missing'),
+        ({'val_dataloader': None}, 'no val_dataloader'),
+    ],
+)
+def test_what_cannot_work_is_refused_before_anything_is_written(stock, tmp_path, change, reason):
+    with pytest.raises(ValueError, match=reason):
+        retrofit(read_config(stock[0], change), stock[1], tmp_path / 'out')
+    assert not (tmp_path / 'out').exists()
+
+
+def test_a_checkpoint_of_other_classes_is_refused(stock, tmp_path):
+    cfg = read_config(stock[0])
+    checkpoint = save_checkpoint(
+        MODELS.build(cfg.model.copy()), tmp_path / 'a.pth', ('a', 'b', 'c')
+    )
+    with pytest.raises(ValueError, match='was trained on the classes'):
+        retrofit(cfg, checkpoint, tmp_path / 'out')
+
+
+@pytest.mark.parametrize('zipped', [True, False])
+def test_a_checkpoint_cannot_run_code(tmp_path, zipped):
+    class Payload:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / 'ran'),)
+
+    torch.save(
+        dict(state_dict={}, meta=Payload()),
+        tmp_path / 'a.pth',
+        _use_new_zipfile_serialization=zipped,
+    )
+    with pytest.raises(ValueError, match='a.pth is not a checkpoint that can be read safely'):
+        read_checkpoint(tmp_path / 'a.pth')
+    assert not (tmp_path / 'ran').exists()
+
+
+@pytest.mark.parametrize(
+    'gain, bounds, words',
+    [
+        (-0.01, [-0.02, 0.01], 'better off without'),
+        (0.01, [-0.01, 0.02], 'Too close'),
+        (0.02, [0.01, 0.03], 'is better'),
+    ],
+)
+def test_the_verdict_is_plain(gain, bounds, words):
+    assert words in advice(gain, bounds, Setting.of('NMS', dict(iou_threshold=0.5)))

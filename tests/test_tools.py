@@ -1,0 +1,53 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import mmdet
+import pytest
+from mmengine.config import Config
+from tiny import evaluate
+
+from mmdet_idnet.cli import run
+from mmdet_idnet.workflows import demo
+
+
+def test_mmdetections_own_tool_finds_our_types_in_a_fresh_process(trained, tmp_path):
+    script = Path(mmdet.__file__).parent / '.mim/tools/test.py'
+    command = [sys.executable, script, *trained, '--work-dir', tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert 'bbox/crowd_mAP' in done.stdout, done.stderr
+
+
+def test_tta_is_refused_because_it_would_undo_the_selection(trained, tmp_path):
+    with pytest.raises(SystemExit, match='--tta merges its views with NMS'):
+        run('test', [*trained, '--tta', '--work-dir', str(tmp_path)])
+
+
+def test_testing_a_checkpoint_that_does_not_fit_is_an_error(cfg, trained):
+    cfg.model.roi_head.bbox_head.fc_out_channels = 16
+    with pytest.raises(ValueError, match='iter_150.pth does not fit the config'):
+        evaluate(cfg, trained[1])
+
+
+@pytest.mark.parametrize('module', ['mmcv', 'mmcv._ext'])
+def test_without_mmcv_or_its_ops_the_error_says_how_to_get_them(module):
+    code = f'import sys; sys.modules[{module!r}] = None; import mmdet_idnet'
+    done = subprocess.run([sys.executable, '-c', code], capture_output=True, text=True)
+    assert f'cannot import {module}' in done.stderr and 'conda install' in done.stderr
+
+
+def test_the_demo_ends_with_a_table_and_a_picture(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(demo, '_SPLITS', dict(train=8, val=4, test=5))
+    short = ['train_cfg.max_iters=4', 'default_hooks.two_phase.rin_begin=2']
+    run('demo', ['--work-dir', str(tmp_path), '--cfg-options', *short])
+    assert '\nIDPP ' in capsys.readouterr().out and (tmp_path / 'demo.png').stat().st_size > 10_000
+    assert Config.fromfile(tmp_path / 'idnet-plus_tiny_demo.py').train_cfg.max_iters == 4
+    with pytest.raises(SystemExit, match="not the demo's"):
+        run('demo', ['--work-dir', str(tmp_path / 'scenes')])
+
+
+def test_the_benchmark_prints_a_ratio_for_each_interface(trained, capsys):
+    run('benchmark', [*trained, '--images', '1', '--rounds', '1'])
+    rows = capsys.readouterr().out.split('Ratio\n')[1].splitlines()[1:]
+    assert len(rows) == 8 and all(float(row.split()[-1]) > 0 for row in rows)
+    assert [row.split()[0] for row in rows[3:5]] == ['inference_detector', 'DetInferencer']
