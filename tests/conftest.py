@@ -51,7 +51,7 @@ def stock(scenes, trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp('stock')
     cfg = stock_config(tiny_config(scenes, folder))
     for key in ('custom_imports', 'model_wrapper_cfg'):
-        del cfg[key]
+        cfg.pop(key)
     del cfg.default_hooks['fast_resume']
     cfg.val_evaluator.type = cfg.test_evaluator.type = 'CocoMetric'
     cfg.dump(folder / 'stock.py')

@@ -188,6 +188,7 @@ def look_outputs(boxes, logits, embeddings):
         **dict.fromkeys(['bboxes', 'first_bboxes', 'uncorrected'], boxes),
         **dict.fromkeys(['logits', 'first_logits'], logits),
         scores=logits.sigmoid(),
+        class_log_probs=torch.zeros(len(boxes), 1),
         labels=torch.zeros(len(boxes)).long(),
         embeddings=embeddings,
     )

@@ -24,6 +24,9 @@ class Trace(Hook):
     def __init__(self, kill_at=None):
         self.steps, self.changed, self.losses, self.kill_at = [], [], [], kill_at
 
+    def after_val_epoch(self, runner, metrics=None):
+        self.metrics = metrics
+
     def before_train_iter(self, runner, batch_idx, data_batch=None):
         if runner.iter == self.kill_at:
             raise KeyboardInterrupt
@@ -48,10 +51,9 @@ def schedule(request, cfg):
     sgd = dict(type='SGD', lr=0.01, momentum=0.9, weight_decay=0.1)
     cfg.optim_wrapper = dict(type='OptimWrapper', optimizer=sgd, paramwise_cfg=dict(bias_lr_mult=1))
     cfg.param_scheduler = dict(type='MultiStepLR', by_epoch=False, milestones=[3, 5])
-    cfg.default_hooks.two_phase.update(
-        optim_wrapper=dict(optimizer=dict(sgd, lr=0.02)),
-        param_scheduler=dict(type='MultiStepLR', milestones=[3], gamma=0.5),
-    )
+    hook = cfg.default_hooks.two_phase
+    hook.optim_wrapper = dict(optimizer=dict(sgd, lr=0.02))
+    hook.param_scheduler = dict(type='MultiStepLR', milestones=[3], gamma=0.5)
     if request.param == 'epochs':
         cfg.train_cfg = dict(type='EpochBasedTrainLoop', max_epochs=4, val_begin=9)
         cfg.train_dataloader.sampler.type, cfg.train_dataloader.dataset.indices = (
@@ -153,17 +155,15 @@ def test_phase_2_can_start_from_a_stock_checkpoint(cfg, stock):
 def test_phase_1_validates_with_nms_and_is_never_the_best(cfg, trained, stock):
     cfg.load_from, cfg.train_cfg.val_begin, cfg.train_cfg.val_interval = trained[1], 1, 2
     cfg.default_hooks.checkpoint.save_best = 'bbox/mAP'
+    trace = Trace(kill_at=4)
     with pytest.raises(KeyboardInterrupt):
-        train(cfg, Trace(kill_at=4))
+        train(cfg, trace)
     folder = Path(cfg.work_dir)
     assert not list(folder.glob('best*'))
-    logs = [
-        json.loads(line) for file in folder.glob('*/vis_data/scalars.json') for line in file.open()
-    ]
     nms = copy.deepcopy(cfg)
     nms.model.test_cfg.rcnn.nms = dict(type='nms', iou_threshold=0.5)
     nms.update(test_dataloader=cfg.val_dataloader, test_evaluator=cfg.val_evaluator)
-    assert logs[-1]['bbox/threshold'] == evaluate(nms, folder / 'iter_4.pth')['bbox/threshold']
+    assert trace.metrics == evaluate(nms, folder / 'iter_4.pth')
 
     cfg.update(resume=True, load_from=None)
     train(cfg)

@@ -63,13 +63,14 @@ test_dataloader = dict(loader, dataset=dict(dataset, ann_file='test.json'))
 val_evaluator = dict(ann_file=data_root + 'val.json')
 test_evaluator = dict(ann_file=data_root + 'test.json')
 
-detector_iters = 700
+detector_iters = 1200
 train_cfg = dict(
-    _delete_=True, type='IterBasedTrainLoop', max_iters=1400, val_interval=detector_iters
+    _delete_=True, type='IterBasedTrainLoop', max_iters=1900, val_interval=detector_iters
 )
 optim_wrapper = dict(
     _base_.default_hooks.two_phase.optim_wrapper, _delete_=True, type='OptimWrapper'
 )
+optim_wrapper['optimizer'] = dict(optim_wrapper['optimizer'], matrix_lr_mult=5.0)
 param_scheduler = [
     dict(type='LinearLR', by_epoch=False, start_factor=0.02, end=30),
     dict(type='PolyLR', by_epoch=False, end=detector_iters + 1),
@@ -78,7 +79,7 @@ auto_scale_lr = dict(base_batch_size=4)
 default_hooks = dict(
     two_phase=dict(rin_begin=detector_iters),
     checkpoint=dict(by_epoch=False, interval=detector_iters),
-    logger=dict(interval=50, log_metric_by_epoch=False),
+    logger=dict(interval=100, log_metric_by_epoch=False),
 )
 log_processor = dict(by_epoch=False)
 randomness = dict(seed=0)

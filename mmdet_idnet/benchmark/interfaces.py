@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -79,12 +79,16 @@ def make_plausible(model: Any, batch: dict) -> float:
     return float(scores[min(_CANDIDATES, len(scores) - 1)])
 
 
+def _testing(runner: Runner) -> Callable:
+    return lambda _: runner.test()
+
+
 def inference_rows(
     cfg: Config, state: dict, images: int, rounds: int, folder: Path
 ) -> list[list[str]]:
     configs = dict(ours=cfg, stock=stock_config(cfg))
     paths = [batch['data_samples'][0].img_path for batch in batches(cfg, 'test', images)]
-    inferencers, loops = {}, {}
+    inferencers, runners = {}, {}
     for name, own in configs.items():
         inferencers[name] = DetInferencer(copy.deepcopy(own), show_progress=False)
         inferencers[name].model.load_state_dict(state, strict=False)
@@ -94,14 +98,12 @@ def inference_rows(
         own.update(work_dir=str(folder), log_level='ERROR', load_from=None, experiment_name=name)
         runner = Runner.from_cfg(own)
         runner.model.load_state_dict(state, strict=False)
-        loops[name] = runner.test_loop
+        runners[name] = runner
 
     calls = {
         name: functools.partial(inference_detector, own.model) for name, own in inferencers.items()
     }
-    tests = race(
-        {name: lambda _, loop=loop: loop.run() for name, loop in loops.items()}, [0], rounds
-    )  # type: ignore[misc]
+    tests = race({name: _testing(own) for name, own in runners.items()}, [None], rounds)
     return [
         row('inference_detector', race(dict(calls), paths, rounds), 'ours', 'stock'),
         row('DetInferencer', race(inferencers, paths, rounds), 'ours', 'stock'),

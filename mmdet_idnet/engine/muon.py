@@ -39,7 +39,7 @@ class MuonAdamW(torch.optim.AdamW):
         matrix_lr_mult: Muon's learning rate as a multiple of `lr`.
     """
 
-    def __init__(self, params: Iterable, matrix_lr_mult: float = 5.0, **adamw: Any) -> None:
+    def __init__(self, params: Iterable, matrix_lr_mult: float = 12.0, **adamw: Any) -> None:
         super().__init__(params, **adamw)
         self.matrix_lr_mult = matrix_lr_mult
 

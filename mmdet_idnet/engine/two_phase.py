@@ -128,6 +128,7 @@ class TwoPhaseHook(Hook):
             wrapper.clip_grad_kwargs = dict(max_norm=self.score_loss_max_norm)
         if phase is Phase.RIN and not self._has_rin_optimizer:
             model.zero_grad(set_to_none=True)
+            _share_buffers(runner)
             self._start_rin_optimizer(runner)
             self._count_from_rin_begin(runner)
             scalars = runner.message_hub.log_scalars
@@ -135,12 +136,10 @@ class TwoPhaseHook(Hook):
                 del scalars[key]  # or the log would go on showing phase 1's last values
 
     def before_val(self, runner: Runner) -> None:
-        """Each rank has its own BatchNorm statistics; checkpoints hold rank 0's."""
-        for buffer in unwrapped(runner).roi_head.rin.buffers():
-            broadcast(buffer)
+        _share_buffers(runner)
 
     def after_train(self, runner: Runner) -> None:
-        self.before_val(runner)
+        _share_buffers(runner)
         if not unwrapped(runner).roi_head.rin.trained:
             raise RuntimeError('Training stopped before phase 2, so the RIN is untrained')
 
@@ -173,3 +172,9 @@ class TwoPhaseHook(Hook):
 
 def _by_epoch(runner: Runner) -> bool:
     return isinstance(runner.train_loop, EpochBasedTrainLoop)
+
+
+def _share_buffers(runner: Runner) -> None:
+    """Each rank gathers its own BatchNorm statistics. Checkpoints hold rank 0's: use those."""
+    for buffer in runner.model.buffers():
+        broadcast(buffer)

@@ -42,7 +42,7 @@ _SOFT_NMS = [
     *_grid(dict(type='soft_nms', method='gaussian'), sigma=(0.1, 0.3, 0.5, 0.8)),
 ]
 _CAPS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-_GAINS = dict(gamma=(1.0, 2.0, 3.0), iou_floor=(0.0, 0.4, 0.6))
+_GAINS = dict(gamma=(1.0, 2.0, 4.0, 6.0), iou_floor=(0.0, 0.5))
 
 
 def has_trained_rin(head: IDNetRoIHead) -> bool:
@@ -78,7 +78,8 @@ def all_settings(head: IDNetRoIHead, class_similarity: str | None = None) -> lis
         if head.rin.rescores:
             settings += [Setting.of('Second look + Soft-NMS', nms, True) for nms in _SOFT_NMS]
         if idpp.get('report_gains', True):
-            grids['IDPP'] = _grid(idpp, **_GAINS)
+            across = {0.0, idpp.get('across_classes', 0.0) * (head.bbox_head.num_classes > 1)}
+            grids['IDPP'] = _grid(idpp, **_GAINS, across_classes=tuple(sorted(across)))
         else:
             grids['IDPP'] = _grid(idpp, max_similarity=_CAPS)
             free = dict(gains, min_gain=0.0, quality_range=(0.0, 1.0))

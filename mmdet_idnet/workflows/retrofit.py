@@ -17,7 +17,7 @@ from .loading import as_idnet, drop_pretrained, load_model, type_name
 from .verdict import before_and_after
 
 _RECIPE = 'idnet-plus_r50_fpn_1x_coco.py'
-_PASSES = 2.5  # over the training images
+_PASSES = 2.6  # over the training images
 _IMAGES = (1500, 60_000)  # at least, and at most, this many are shown
 _BATCH = 1  # a RIN learns from hundreds of candidates an image, and steps count for more
 _SAVE_EVERY = 250
@@ -53,7 +53,8 @@ def retrofit_config(stock: Config, checkpoint: str, iterations: int, seed: int) 
     hook.rin_begin = 0
     cfg.model_wrapper_cfg = recipe.model_wrapper_cfg
 
-    cfg.train_dataloader.update(
+    cfg.train_dataloader = dict(
+        cfg.train_dataloader,
         batch_size=_BATCH,
         sampler=dict(type='InfiniteSampler', shuffle=True),
         batch_sampler=None,

@@ -1,4 +1,4 @@
-"""IDNet+'s loss: quality, box correction, identity, and the selector's own output."""
+"""IDNet+'s loss: quality, class, box correction, identity, and the selector's own output."""
 
 import torch
 import torch.nn.functional as F
@@ -18,6 +18,18 @@ _MAX_PICKS = 300
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1e-6)
+
+
+def _balance(owner: Tensor) -> Tensor:
+    """Objects with few candidates are the hard ones: do not let the easy ones drown them."""
+    return torch.bincount(owner, minlength=1)[owner].float().rsqrt()
+
+
+def class_loss(log_probs: Tensor, boxes: Tensor, truth: Truth) -> Tensor:
+    """Cross-entropy for the class of the object under each box, whatever the box's own label."""
+    iou, owner = best_match(box_iou(boxes, truth.boxes))
+    rows = (iou > 0.5).nonzero()[:, 0]
+    return _mean(-log_probs[rows, truth.labels[owner[rows]]], _balance(owner[rows]))
 
 
 def identity_loss(embeddings: Tensor, boxes: Tensor, true_boxes: Tensor) -> Tensor:
@@ -47,6 +59,7 @@ class SecondLookLoss(nn.Module):
     def __init__(
         self,
         quality_weight: float = 1.0,
+        class_weight: float = 0.5,
         box_weight: float = 4.0,
         identity_weight: float = 1.0,
         selection_weight: float = 1.0,
@@ -57,6 +70,7 @@ class SecondLookLoss(nn.Module):
         super().__init__()
         self.weights = dict(
             loss_quality=quality_weight,
+            loss_class=class_weight,
             loss_correction=box_weight,
             loss_identity=identity_weight,
             loss_selection=selection_weight,
@@ -74,8 +88,7 @@ class SecondLookLoss(nn.Module):
         labels = outputs.labels
         start, owner = best_match(same_class_iou(outputs.uncorrected, labels, *truth[:2]))
         near = (start > self.min_iou).nonzero()[:, 0]
-        # Objects with few candidates are the hard ones: do not let the easy ones drown them.
-        share = torch.bincount(owner[near], minlength=1)[owner[near]].float().rsqrt()
+        share = _balance(owner[near])
 
         quality = correction = outputs.logits.new_zeros(())
         looks = (
@@ -92,6 +105,7 @@ class SecondLookLoss(nn.Module):
                 correction = correction + weight * _mean(misfit, share)
             losses = dict(
                 loss_quality=quality,
+                loss_class=class_loss(outputs.class_log_probs, outputs.uncorrected, truth),
                 loss_correction=correction,
                 loss_identity=identity_loss(outputs.embeddings, boxes.detach(), truth.boxes),
                 loss_selection=self._selection_loss(outputs, iou, max_num),
@@ -111,6 +125,7 @@ class SecondLookLoss(nn.Module):
             boxes[picks], outputs.labels[picks], embeddings[picks]
         )
         variances = conditional_variances(similarity + 1e-4 * torch.eye(len(picks)).to(similarity))
+        # Only the embeddings learn here: this loss is too noisy to help the quality.
         gains = scores[picks].detach() * variances.float() ** self.selector.gamma
         hits = (match(iou[picks].cpu().numpy(), COCO_THRESHOLDS) >= 0).mean(0)
         loss = F.binary_cross_entropy(

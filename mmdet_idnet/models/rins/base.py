@@ -38,13 +38,13 @@ class BaseRIN(BaseModule):
 def crop(feature_map: Tensor, boxes: Tensor, stride: int, size: int, context: float = 1) -> Tensor:
     """Crop and resize: (N, channels * size * size) bilinear samples of one image's map.
 
-    On a CPU this is some thirty times faster than RoIAlign. `context` enlarges the boxes.
+    On a CPU this is many times faster than RoIAlign. `context` enlarges the boxes.
     """
-    channels, height, width = feature_map.shape
+    height, width = feature_map.shape[1:]
     steps = ((torch.arange(size, device=boxes.device) + 0.5) / size - 0.5) * context
     offsets = torch.cartesian_prod(steps, steps).flip(1)
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-    points = centres[:, None] + offsets * sides[:, None]
+    points = centres + offsets[:, None] * sides
     grid = points * boxes.new_tensor([2 / (stride * width), 2 / (stride * height)]) - 1
     samples = F.grid_sample(feature_map[None].float(), grid[None], align_corners=False)[0]
-    return samples.transpose(0, 1).reshape(len(boxes), channels * size * size)
+    return samples.flatten(0, 1).T  # a view, which a linear layer reads with no copy

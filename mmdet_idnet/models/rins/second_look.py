@@ -47,8 +47,8 @@ class SecondLookRIN(BaseRIN):
     """Predicts each candidate's quality, a corrected box and an identity.
 
     Quality, the new score, is the share of the IoU thresholds 0.5:0.95 that the box will pass.
-    The output also has `logits`, and the first look's `first_logits`, `first_bboxes` and the
-    `uncorrected` boxes, for the loss.
+    For the loss, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
+    the first look's `first_logits` and `first_bboxes`.
 
     Args:
         clip_border: keep corrected boxes inside the image.
@@ -73,6 +73,7 @@ class SecondLookRIN(BaseRIN):
         self.from_crops = nn.ModuleList(
             nn.Linear(own.channels * own.crop_size**2, hidden_channels) for own in self.maps
         )
+        self.classifier = nn.Linear(hidden_channels, num_classes)
         self.from_geometry = _mlp(_GEOMETRY, 64, hidden_channels)
         self.from_class = nn.Embedding(num_classes, hidden_channels)
         nn.init.normal_(self.from_class.weight, std=0.1)
@@ -86,6 +87,14 @@ class SecondLookRIN(BaseRIN):
         self.norm = nn.LayerNorm(hidden_channels)
         self.readout = _Readout(hidden_channels, embed_channels)
 
+    def _appearance(self, features: Features, boxes: Sequence[Tensor]) -> Tensor:
+        parts = []
+        for own, linear in zip(self.maps, self.from_crops):
+            pairs = zip(own(features), boxes)
+            crops = (crop(*pair, own.stride, own.crop_size, _CONTEXT) for pair in pairs)
+            parts.append(torch.cat([linear(own_crops) for own_crops in crops]))
+        return sum(parts)
+
     def forward(
         self, features: Features, candidates: InstanceList, image_shapes: Sequence[tuple]
     ) -> InstanceList:
@@ -94,15 +103,14 @@ class SecondLookRIN(BaseRIN):
             torch.cat([own[key] for own in candidates])
             for key in ('bboxes', 'scores', 'labels', 'priors', 'foreground')
         )
+        x = self._appearance(features, boxes.split(sizes))
+        # A second opinion on the class, from the crops alone, joins the box head's logit.
+        class_log_probs = self.classifier(F.layer_norm(x, x.shape[1:])).float().log_softmax(1)
         logits, sides = torch.logit(scores, 1e-4), _sides(boxes)
         confidence = torch.stack([logits / 3, scores, foreground], 1)
         geometry = [5 * ((priors - boxes) / sides).clamp(-2, 2), (sides[:, :2] / 48).log()]
-        x = self.from_geometry(torch.cat([confidence, *geometry], 1)) + self.from_class(labels)
-        for own, linear in zip(self.maps, self.from_crops):
-            pairs = zip(own(features), boxes.split(sizes))
-            x = x + linear(
-                torch.cat([crop(*p, own.stride, own.crop_size, _CONTEXT) for p in pairs])
-            )
+        x = x + self.from_geometry(torch.cat([confidence, *geometry], 1)) + self.from_class(labels)
+        logits = logits + class_log_probs.gather(1, labels[:, None])[:, 0]
         x = x + self.alone(x)
         normed = self.first_norm(x)
         first_logits, first_boxes, _ = self.first_readout(normed, boxes, logits)
@@ -127,6 +135,7 @@ class SecondLookRIN(BaseRIN):
             first_logits=first_logits,
             first_bboxes=first_boxes,
             uncorrected=boxes,
+            class_log_probs=class_log_probs,
         )
         per_image = zip(*(value.split(sizes) for value in fields.values()))
         return [updated(own, **dict(zip(fields, new))) for own, new in zip(candidates, per_image)]
