@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from mmdet.datasets import CocoDataset
 from mmengine.fileio import load
 
 
@@ -30,7 +31,7 @@ def check_dataset(dataset: Any, roi_head: Any) -> None:
             )
         for table in roi_head.class_tables():
             table.check_names(classes)
-        if hasattr(leaf, 'cat_ids'):
+        if type(leaf).load_data_list is CocoDataset.load_data_list:
             _check_category_order(leaf)
         _check_images(leaf)
 

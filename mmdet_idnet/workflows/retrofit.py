@@ -96,7 +96,7 @@ def _claim(work_dir: Path, text: str) -> None:
     if config.exists():
         if config.read_text('utf-8') == text:
             return
-    elif not any(work_dir.glob('*.pth')) and not (work_dir / 'last_checkpoint').exists():
+    elif not (work_dir / 'idnet.pth').exists() and not (work_dir / 'training').exists():
         work_dir.mkdir(parents=True, exist_ok=True)
         config.write_text(text, 'utf-8')
         return
