@@ -50,8 +50,9 @@ def write_voc(root):
     part = '<part><name>head</name><bndbox><xmin>1</xmin></bndbox></part>'
     for key, boxes in IMAGES.items():
         objects = ''.join(
-            f'<object>{part}<name>{name}</name><difficult>{flag}</difficult><bndbox><xmin>{x + 1}</xmin>'
-            f'<ymin>{y + 1}</ymin><xmax>{x + w + 1}</xmax><ymax>{y + h + 1}</ymax></bndbox></object>'
+            f'<object>{part}<name>{name}</name><difficult>{flag}</difficult><bndbox>'
+            f'<xmin>{x + 1}</xmin><ymin>{y + 1}</ymin><xmax>{x + w + 1}</xmax>'
+            f'<ymax>{y + h + 1}</ymax></bndbox></object>'
             for name, x, y, w, h, flag in boxes
         )
         size = '<size><width>96</width><height>64</height></size>'
@@ -72,7 +73,7 @@ def write_odgt(path):
             gtboxes=[
                 dict(
                     tag='person' if name == 'cat' else 'mask',
-                    fbox=box,
+                    **dict.fromkeys(['fbox', 'vbox', 'hbox'], box),
                     extra=dict(ignore=int(name != 'cat')),
                 )
                 for name, *box, _ in boxes

@@ -128,7 +128,7 @@ def test_each_format_goes_from_its_files_through_both_tools(
         'test', ['small.py', (tmp_path / 'train/last_checkpoint').read_text(), '--work-dir', 'test']
     )
     last = next((tmp_path / 'test').glob('*/*.log')).read_text().splitlines()[-1]
-    assert 'bbox/crowd_images: 1.0' in last and expected in last
+    assert 'bbox/crowd_images: 1 ' in last and expected in last
     shutil.rmtree(tmp_path / 'train')
 
 

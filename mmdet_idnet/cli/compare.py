@@ -17,6 +17,7 @@ def main(arguments: list[str]) -> None:
     cfg = read_config(args.config, args.cfg_options)
     comparison = run_comparison(cfg, args.checkpoint, args.out, args.class_similarity)
     print(f'\n{summary(comparison)}\n')
+    print('To use a method, paste its line into a config that inherits this one:')
     for method, row in comparison.results['methods'].items():
         print(f'# {method}\n{row["test_cfg"]}')
     print(f'\nWrote {args.out / "report.html"} and {args.out / "results.json"}')

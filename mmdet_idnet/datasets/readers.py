@@ -10,6 +10,15 @@ from xml.etree import ElementTree
 from ..matching import ANY_CLASS
 from .annotations import Annotations, Image
 
+_MALFORMED = (
+    KeyError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    OverflowError,
+    ElementTree.ParseError,
+)
+
 
 def read_annotations(path: str | Path) -> Annotations:
     """A COCO `.json`, an `.odgt`, a VOC split such as ImageSets/Main/test.txt or an XML folder."""
@@ -31,7 +40,7 @@ def _blame(path: Path, record: Callable[[], str] = lambda: '') -> Iterator[None]
     """Turn whatever a malformed record raises into one line that names it."""
     try:
         yield
-    except (KeyError, ValueError, TypeError, AttributeError, ElementTree.ParseError) as error:
+    except _MALFORMED as error:
         cause = f'{error} is missing' if isinstance(error, KeyError) else str(error)
         raise ValueError(': '.join(filter(None, [str(path), record(), cause]))) from error
 
@@ -88,6 +97,8 @@ def _read_coco(path: Path) -> Annotations:
     with _blame(path, where):
         section = 'categories'
         for index, record in enumerate(lists[section]):  # noqa: B007
+            if record['name'] in (None, ''):
+                raise ValueError('the name is empty')
             label = _label(result.classes, str(record['name']))  # a repeated name is one class
             if labels.setdefault(id_key(record['id']), label) != label:
                 raise ValueError('another category has the same id')

@@ -56,8 +56,8 @@ class IDNetRoIHead(StandardRoIHead):
             raise ValueError('roi_head.rin and roi_head.loss_rin go together: set both or neither')
         self.rin_cfg = rin
         self.rin: Any = None  # until the detector knows its feature maps
-        self.loss_rin = loss_rin and MODELS.build(loss_rin)
-        self.loss_score = loss_score and MODELS.build(loss_score)
+        self.loss_rin: Any = loss_rin and MODELS.build(loss_rin)
+        self.loss_score: Any = loss_score and MODELS.build(loss_score)
         self.with_score_loss = True
         self._built: tuple[Mapping, PostProcess] | None = None
         self._warned = False
