@@ -1,4 +1,3 @@
-import copy
 
 import mmcv
 import numpy as np
@@ -8,10 +7,12 @@ from mmcv.ops import roi_align
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmdet.registry import MODELS
 from mmengine.config import Config
+from mmengine.structures import InstanceData
 from tiny import as_paper, build, random_boxes, sample
 from torch import nn
 
-from mmdet_idnet.models import RIN, roi_head
+from mmdet_idnet.models import LDPP, RIN, roi_head
+from mmdet_idnet.models.candidates import to_candidates
 from mmdet_idnet.models.detector import Phase
 from mmdet_idnet.models.rins import neighbours
 from mmdet_idnet.models.rins.base import crop
@@ -233,14 +234,11 @@ def test_the_stem_backbone_returns_the_stock_outputs_after_its_stem():
     torch.testing.assert_close(tuple(maps), stock(x))
 
 
-def test_ldpp_runs_on_a_stock_checkpoint_and_drops_look_alike_labels(cfg, stock, image):
-    def labels_on_the_best_box(table):
-        own = copy.deepcopy(cfg)
-        own.model.roi_head.update(rin=None, loss_rin=None)
-        own.model.test_cfg.rcnn.update(score_thr=0, max_per_img=-1)
-        own.model.test_cfg.rcnn.nms = dict(type='LDPP', class_similarity=table, top_classes=2)
-        found = inference_detector(init_detector(own, stock[1], device='cpu'), image).pred_instances
-        return int((found.bboxes == found.bboxes[0]).all(1).sum())
-
-    assert labels_on_the_best_box(None) == 2
-    assert labels_on_the_best_box(torch.ones(3, 3).tolist()) == 1
+def test_ldpp_drops_look_alike_labels_and_all_but_a_rois_top_classes():
+    box = torch.tensor([[0.0, 0, 10, 10]])
+    scores = torch.tensor([[0.15, 0.4, 0.1, 0.3, 0.05]])
+    outputs = InstanceData(priors=box, bboxes=box[:, None].expand(1, 4, 4), scores=scores)
+    candidates, table = to_candidates(outputs, 0), torch.eye(4)
+    table[1, 3] = table[3, 1] = 0.95
+    assert LDPP(top_classes=3)(candidates, 100)[0].tolist() == [1, 3, 0]
+    assert LDPP(table.tolist(), top_classes=3)(candidates, 100)[0].tolist() == [1, 0]
