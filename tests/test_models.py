@@ -1,4 +1,3 @@
-
 import mmcv
 import numpy as np
 import pytest
@@ -242,3 +241,13 @@ def test_ldpp_drops_look_alike_labels_and_all_but_a_rois_top_classes():
     table[1, 3] = table[3, 1] = 0.95
     assert LDPP(top_classes=3)(candidates, 100)[0].tolist() == [1, 3, 0]
     assert LDPP(table.tolist(), top_classes=3)(candidates, 100)[0].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize('clip', [True, False])
+def test_corrected_boxes_leave_the_image_only_if_the_box_head_allows_it(cfg, clip):
+    cfg.model.roi_head.bbox_head.bbox_coder.clip_border = clip
+    model = build(cfg)
+    model.set_phase(Phase.RIN)
+    model.roi_head.rin.readout.bias.data[1:5] = torch.tensor([-9.0, -9, 9, 9])
+    (result,) = model.eval().predict(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
+    assert bool(result.pred_instances.bboxes.min() >= 0) is clip

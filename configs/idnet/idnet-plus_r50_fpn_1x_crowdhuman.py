@@ -8,7 +8,6 @@ model = dict(
     ),
     roi_head=dict(
         bbox_head=dict(num_classes=1, bbox_coder=dict(clip_border=False)),
-        rin=dict(clip_border=False),
     ),
     train_cfg=dict(
         rpn=dict(assigner=dict(ignore_iof_thr=0.5)), rcnn=dict(assigner=dict(ignore_iof_thr=0.5))

@@ -66,6 +66,11 @@ def best_candidates(candidates: InstanceData, count: int) -> InstanceData:
     return candidates[candidates.scores.topk(count).indices]
 
 
+def clipped(candidates: InstanceData, image_shape: tuple) -> InstanceData:
+    limits = candidates.bboxes.new_tensor([image_shape[1], image_shape[0]] * 2)
+    return updated(candidates, bboxes=candidates.bboxes.clamp(min=0).minimum(limits))
+
+
 def rescaled(candidates: InstanceData, meta: dict) -> InstanceData:
     """The candidates with `bboxes` in the original image's coordinates."""
     boxes = scale_boxes(candidates.bboxes, [1 / factor for factor in meta['scale_factor']])

@@ -17,6 +17,7 @@ from torch import Tensor
 from .candidates import (
     best_candidates,
     box_head_outputs,
+    clipped,
     per_class,
     rescaled,
     select,
@@ -144,12 +145,20 @@ class IDNetRoIHead(StandardRoIHead):
         outputs = box_head_outputs(self, features.neck, proposals, metas)
         return [to_candidates(output, self.test_cfg['score_thr']) for output in outputs]
 
+    def _run_rin(
+        self, features: Features, candidates: InstanceList, samples: SampleList
+    ) -> InstanceList:
+        best = [best_candidates(own, self.max_candidates) for own in candidates]
+        return self.rin(features, best, [sample.img_shape for sample in samples])
+
     def look(
         self, features: Features, candidates: InstanceList, samples: SampleList
     ) -> InstanceList:
-        """The RIN's view of each image's best candidates."""
-        best = [best_candidates(own, self.max_candidates) for own in candidates]
-        return self.rin(features, best, [sample.img_shape for sample in samples])
+        """The RIN's view of each image's best candidates, clipped if the box head clips."""
+        seen = self._run_rin(features, candidates, samples)
+        if not getattr(self.bbox_head.bbox_coder, 'clip_border', True):
+            return seen
+        return [clipped(own, sample.img_shape) for own, sample in zip(seen, samples)]
 
     def rin_loss(self, features: Features, candidates: InstanceList, samples: SampleList) -> dict:
         """Phase 2: the RIN's losses, as means over the images."""
@@ -157,7 +166,7 @@ class IDNetRoIHead(StandardRoIHead):
         chosen = [self.loss_rin.sample(own, truth) for own, truth in zip(candidates, truths)]
         per_image = [
             self.loss_rin(own, truth, self.test_cfg['max_per_img'])
-            for own, truth in zip(self.look(features, chosen, samples), truths)
+            for own, truth in zip(self._run_rin(features, chosen, samples), truths)
         ]
         return {key: torch.stack([own[key] for own in per_image]).mean() for key in per_image[0]}
 

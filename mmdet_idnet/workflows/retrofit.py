@@ -36,7 +36,7 @@ def retrofit_config(stock: Config, checkpoint: str, iterations: int, seed: int) 
     """The user's model and data with the shipped recipe's new parts, starting at phase 2."""
     recipe = Config.fromfile(config_path(_RECIPE))
     cfg = Config(copy.deepcopy(stock.to_dict()))
-    cfg.model = as_idnet(stock)
+    cfg.model, cfg.default_scope = as_idnet(cfg), stock.get('default_scope') or 'mmdet'
     for key in ('rin', 'loss_rin'):
         cfg.model.roi_head[key] = recipe.model.roi_head[key]
     cfg.model.test_cfg.rcnn.nms = recipe.model.test_cfg.rcnn.nms

@@ -49,9 +49,6 @@ class SecondLookRIN(BaseRIN):
     Quality, the new score, is the share of the IoU thresholds 0.5:0.95 that the box will pass.
     For the loss, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
     the first look's `first_logits` and `first_bboxes`.
-
-    Args:
-        clip_border: keep corrected boxes inside the image.
     """
 
     rescores = True
@@ -63,10 +60,8 @@ class SecondLookRIN(BaseRIN):
         map_channels: int = 64,
         hidden_channels: int = 192,
         embed_channels: int = 16,
-        clip_border: bool = True,
     ) -> None:
         super().__init__()
-        self.clip_border = clip_border
         self.maps = nn.ModuleList([CoarseMap(shapes, map_channels)])
         if FineMap.source(shapes) is not None:
             self.maps.append(FineMap(shapes))
@@ -121,12 +116,6 @@ class SecondLookRIN(BaseRIN):
         x = x + self.among(torch.cat([normed, guess.detach(), heard], 1))
         logits, corrected, embeddings = self.readout(self.norm(x), boxes, logits)
 
-        if self.clip_border and not self.training:
-            limits = [
-                boxes.new_tensor(shape[1::-1] * 2).expand(n, 4)
-                for shape, n in zip(image_shapes, sizes)
-            ]
-            corrected = corrected.clamp(min=0).minimum(torch.cat(limits))
         fields = dict(
             bboxes=corrected,
             scores=logits.sigmoid(),
