@@ -52,7 +52,7 @@ class LDDPLoss(nn.Module):
         min_iou: float = 0.5,
         max_similarity: float = 0.5,
         close_iou: float = 0.4,
-        loss_weight: float = 0.01,
+        loss_weight: float = 0.001,
     ) -> None:
         super().__init__()
         self.class_similarity = ClassSimilarity(class_similarity)
