@@ -7,7 +7,7 @@ idnet_plus_model = dict(
         rin=dict(type='SecondLookRIN'),
         loss_rin=dict(type='SecondLookLoss'),
     ),
-    test_cfg=dict(rcnn=dict(nms=dict(_delete_=True, type='IDPP', gamma=4.0, across_classes=0.5))),
+    test_cfg=dict(rcnn=dict(nms=dict(_delete_=True, type='IDPP', gamma=4.0, across_classes=0.6))),
 )
 idnet_plus_hooks = dict(
     two_phase=dict(
