@@ -5,7 +5,7 @@ import importlib
 _HOW = """Install mmcv with its compiled ops, and MMDetection, in one of these ways:
   conda install -c conda-forge mmcv=2.1.0 mmdet=3.3.0 "setuptools<80"
   pip install "setuptools<80" wheel && pip install --no-build-isolation mmcv==2.1.0 mmdet==3.3.0
-The second needs torch and a compiler. mmcv-lite has no compiled ops: uninstall it first."""
+The second needs a compiler and torch below 2.14. Uninstall mmcv-lite first: it has no ops."""
 
 
 def require_mmdetection() -> None:

@@ -40,7 +40,8 @@ if [ ! -e "$prefix/.stack" ]; then
             echo 'Installing with pip, which compiles mmcv: 15 to 60 minutes on two cores.'
             echo 'With micromamba, mamba or conda on the PATH, set-up takes about a minute.'
             python3 -m venv "$prefix"
-            install torch 'setuptools<80' wheel ninja psutil
+            # torch 2.14's headers need C++20, and mmcv 2.1.0 compiles as C++17.
+            install 'torch<2.14' 'setuptools<80' wheel ninja psutil
             PATH=$prefix/bin:$PATH install --no-build-isolation mmcv==2.1.0
             install mmdet==3.3.0 ;;
     esac
