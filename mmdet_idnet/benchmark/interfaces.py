@@ -53,6 +53,7 @@ def on_scenes(cfg: Config, folder: Path, images: int, objects: int) -> Config:
             pipeline=cfg[f'{split}_dataloader'].dataset.pipeline,
         )
     cfg.test_evaluator = dict(type='CrowdMetric', ann_file=str(path))
+    cfg.default_hooks.pop('preflight', None)  # a class table names other classes than these
     return cfg
 
 

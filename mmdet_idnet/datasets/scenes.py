@@ -1,7 +1,8 @@
 """Seeded synthetic scenes of overlapping, textured objects in look-alike classes.
 
 About a fifth of the objects overlap one of their class by more than 0.5 IoU, and a quarter of
-those pairs have the same colour and texture. A box covers its whole object, hidden parts too.
+those pairs have the same colour and texture. A box covers its whole object, hidden parts too,
+and the lower object of a pair can be almost wholly hidden.
 """
 
 import json
