@@ -41,6 +41,8 @@ def as_idnet(cfg: Config) -> ConfigDict:
                 'FasterRCNN with a StandardRoIHead: one box stage and no masks.'
             )
         part['type'] = own.__name__
+    for key in ('train_cfg', 'test_cfg'):  # copies left by an earlier build would be merged in
+        model.roi_head.pop(key, None)
     return model
 
 
