@@ -18,13 +18,12 @@ from .verdict import before_and_after
 
 _RECIPE = 'idnet-plus_r50_fpn_1x_coco.py'
 _PASSES = 2.6  # over the training images
-_IMAGES = (1500, 60_000)  # at least, and at most, this many are shown
-_BATCH = 1  # a RIN learns from hundreds of candidates an image, and steps count for more
+_MIN_STEPS, _MAX_STEPS = 1500, 60_000
 _SAVE_EVERY = 250
 
 
 def _iterations(num_images: int) -> int:
-    return math.ceil(min(max(_PASSES * num_images, _IMAGES[0]), _IMAGES[1]) / _BATCH)
+    return math.ceil(min(max(_PASSES * num_images, _MIN_STEPS), _MAX_STEPS))
 
 
 def _innermost(dataset: ConfigDict) -> ConfigDict:
@@ -55,7 +54,7 @@ def retrofit_config(stock: Config, checkpoint: str, iterations: int, seed: int) 
 
     cfg.train_dataloader = dict(
         cfg.train_dataloader,
-        batch_size=_BATCH,
+        batch_size=1,  # an image has hundreds of candidates, so steps count for more
         sampler=dict(type='InfiniteSampler', shuffle=True),
         batch_sampler=None,
         dataset=_innermost(cfg.train_dataloader.dataset),
