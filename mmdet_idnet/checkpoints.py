@@ -12,6 +12,8 @@ from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
 from mmengine.utils import digit_version
 
+from .errors import InputError
+
 _HAS_ALLOW_LIST = digit_version(torch.__version__) >= digit_version('2.6.0')
 
 
@@ -76,10 +78,10 @@ def read_checkpoint(path: str) -> dict:
     try:
         checkpoint = torch.load(path, map_location='cpu', **loader)
     except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
-        raise ValueError(f'{path} is not a checkpoint that can be read safely: {error}') from error
+        raise InputError(f'{path} is not a checkpoint that can be read safely: {error}') from error
     state = checkpoint.get('state_dict', checkpoint) if isinstance(checkpoint, dict) else None
     if not isinstance(state, dict) or not all(torch.is_tensor(v) for v in state.values()):
-        raise ValueError(f'{path} holds no state_dict')
+        raise InputError(f'{path} holds no state_dict')
     state = {key.removeprefix('module.'): value for key, value in state.items()}
     return dict(state_dict=state, meta=checkpoint.get('meta') or {})
 
@@ -108,4 +110,4 @@ def check_fit(model: torch.nn.Module, given: dict, name: str) -> None:
     if problems:
         more = f' (and {len(problems) - 3} more)' if len(problems) > 3 else ''
         hint = '. The number of classes differs' if '.fc_cls.' in problems[0] else ''
-        raise ValueError(f'{name} does not fit the config: {"; ".join(problems[:3])}{more}{hint}')
+        raise InputError(f'{name} does not fit the config: {"; ".join(problems[:3])}{more}{hint}')

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from .errors import InputError
+
 _PACKAGE = Path(__file__).parent
 _INSTALLED = _PACKAGE / 'configs'
 CONFIGS = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / 'configs' / 'idnet'
@@ -12,5 +14,5 @@ def config_path(name: str) -> str:
     path = CONFIGS / name
     if not path.is_file():
         known = ', '.join(sorted(file.name for file in CONFIGS.glob('*.py')))
-        raise FileNotFoundError(f'There is no config {name!r}. There are: {known}')
+        raise InputError(f'There is no config {name!r}. There are: {known}')
     return str(path)

@@ -4,6 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
+from ..errors import InputError
 from ..workflows.wordnet import similarity_table
 
 
@@ -15,7 +16,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument('--out', type=Path, required=True, help='a new .json file')
     args = parser.parse_args(arguments)
     if args.out.exists():
-        raise ValueError(f'{args.out} exists already: remove it, or choose another name')
+        raise InputError(f'{args.out} exists already: remove it, or choose another name')
     text = similarity_table(args.classes)
     args.out.parent.mkdir(parents=True, exist_ok=True)
     args.out.write_text(text, encoding='utf-8')

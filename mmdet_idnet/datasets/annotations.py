@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import InputError
+
 
 class Image(NamedTuple):
     id: str
@@ -43,9 +45,9 @@ class Annotations:
         """`ignored` marks a region, such as a crowd, that holds no single object."""
         x1, y1, x2, y2 = box
         if not math.isfinite(x1 + y1 + x2 + y2 + area):
-            raise ValueError('the box has a value that is not a finite number')
+            raise InputError('the box has a value that is not a finite number')
         if x2 < x1 or y2 < y1:
-            raise ValueError('the box has a negative width or height')
+            raise InputError('the box has a negative width or height')
         own = (x2 - x1) * (y2 - y1)
         # Nothing can overlap a box with no area. VOC counts pixels inclusively, so it has none.
         if own > 0 or self.format == 'voc':
@@ -79,7 +81,7 @@ class Boxes(NamedTuple):
 def labels_by_name(annotations: Annotations, classes: list[str]) -> Boxes:
     """The boxes of these classes, labelled by their place in `classes`, and class-less regions."""
     if not set(classes) & set(annotations.classes):
-        raise ValueError(
+        raise InputError(
             f'{annotations.path} has none of the classes {classes}; it has {annotations.classes}'
         )
     dropped = -2

@@ -6,6 +6,7 @@ import PIL.Image
 from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 
+from ..errors import InputError
 from .annotations import labels_by_name
 from .readers import read_annotations
 
@@ -20,12 +21,12 @@ class AnnotationDataset(BaseDetDataset):
 
     def load_data_list(self) -> list[dict]:
         if not self.metainfo.get('classes'):
-            raise ValueError('AnnotationDataset needs metainfo=dict(classes=(...))')
+            raise InputError('AnnotationDataset needs metainfo=dict(classes=(...))')
         annotations = read_annotations(self.ann_file)
         classes = list(self.metainfo['classes'])
         absent = [name for name in classes if name not in annotations.classes]
         if absent and not self.test_mode:
-            raise ValueError(
+            raise InputError(
                 f'{self.ann_file} has no class {absent}, which metainfo.classes names; '
                 f'it has {annotations.classes}'
             )
@@ -59,7 +60,7 @@ class AnnotationDataset(BaseDetDataset):
             return self.data_list
         unknown = set(self.filter_cfg) - {'filter_empty_gt', 'min_size'}
         if unknown:
-            raise ValueError(f'AnnotationDataset: filter_cfg has no setting {sorted(unknown)}')
+            raise InputError(f'AnnotationDataset: filter_cfg has no setting {sorted(unknown)}')
         return [
             record
             for record in self.data_list

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
+from ..errors import InputError
 from ..matching import ANY_CLASS
 from .annotations import Annotations, Image
 
@@ -24,14 +25,14 @@ def read_annotations(path: str | Path) -> Annotations:
     """A COCO `.json`, an `.odgt`, a VOC split such as ImageSets/Main/test.txt or an XML folder."""
     path = Path(path)
     if not path.exists():
-        raise FileNotFoundError(f'{path}: no such file or folder')
+        raise InputError(f'{path}: no such file or folder')
     readers = {'.json': _read_coco, '.odgt': _read_odgt, '.txt': _read_voc_split}
     reader = _read_voc_folder if path.is_dir() else readers.get(path.suffix.lower())
     if reader is None:
-        raise ValueError(f'{path}: expected a .json, .odgt or .txt file, or a folder of XML files')
+        raise InputError(f'{path}: expected a .json, .odgt or .txt file, or a folder of XML files')
     annotations = reader(path)
     if not annotations.images:
-        raise ValueError(f'{path}: it lists no images')
+        raise InputError(f'{path}: it lists no images')
     return annotations
 
 
@@ -42,7 +43,7 @@ def _blame(path: Path, record: Callable[[], str] = lambda: '') -> Iterator[None]
         yield
     except _MALFORMED as error:
         cause = f'{error} is missing' if isinstance(error, KeyError) else str(error)
-        raise ValueError(': '.join(filter(None, [str(path), record(), cause]))) from error
+        raise InputError(': '.join(filter(None, [str(path), record(), cause]))) from error
 
 
 def id_key(value: Any) -> str:
@@ -56,7 +57,7 @@ def _flag(value: Any) -> bool:
     flags = {'0': False, 'false': False, 'unspecified': False, '': False, '1': True, 'true': True}
     text = id_key(value).strip().lower()
     if text not in flags:
-        raise ValueError(f'{value!r} is not a flag: expected 0 or 1')
+        raise InputError(f'{value!r} is not a flag: expected 0 or 1')
     return flags[text]
 
 
@@ -66,7 +67,7 @@ def _size(value: Any) -> int | None:
 
 def _corners(box: Any) -> tuple[float, float, float, float]:
     if not isinstance(box, list) or len(box) != 4 or None in box:
-        raise ValueError(f'a box must be [x, y, width, height], not {box!r:.60}')
+        raise InputError(f'a box must be [x, y, width, height], not {box!r:.60}')
     x, y, width, height = map(float, box)
     return x, y, x + width, y + height
 
@@ -82,11 +83,11 @@ def _read_coco(path: Path) -> Annotations:
     with _blame(path):
         content = json.loads(path.read_bytes())
         if not isinstance(content, dict):
-            raise ValueError('expected a COCO object with images, annotations and categories')
+            raise InputError('expected a COCO object with images, annotations and categories')
         lists = {key: content[key] for key in ('categories', 'images', 'annotations')}
         for key, value in lists.items():
             if not isinstance(value, list):
-                raise ValueError(f'{key!r} must be a list')
+                raise InputError(f'{key!r} must be a list')
 
     def where() -> str:
         known = isinstance(record, dict) and 'id' in record
@@ -98,15 +99,15 @@ def _read_coco(path: Path) -> Annotations:
         section = 'categories'
         for index, record in enumerate(lists[section]):  # noqa: B007
             if record['name'] in (None, ''):
-                raise ValueError('the name is empty')
+                raise InputError('the name is empty')
             label = _label(result.classes, str(record['name']))  # a repeated name is one class
             if labels.setdefault(id_key(record['id']), label) != label:
-                raise ValueError('another category has the same id')
+                raise InputError('another category has the same id')
         section = 'images'
         for index, record in enumerate(lists[section]):
             key = id_key(record['id'])
             if images.setdefault(key, index) != index:
-                raise ValueError('another image has the same id')
+                raise InputError('another image has the same id')
             name = record['file_name'].replace('\\', '/')
             size = _size(record.get('width')), _size(record.get('height'))
             result.images.append(Image(key, name, *size))
@@ -114,9 +115,9 @@ def _read_coco(path: Path) -> Annotations:
         for index, record in enumerate(lists[section]):  # noqa: B007
             image, category = id_key(record['image_id']), id_key(record['category_id'])
             if image not in images:
-                raise ValueError(f'image_id {image} is not among the images')
+                raise InputError(f'image_id {image} is not among the images')
             if category not in labels:
-                raise ValueError(f'category_id {category} is not among the categories')
+                raise InputError(f'category_id {category} is not among the categories')
             result.add(
                 images[image],
                 labels[category],
@@ -141,7 +142,7 @@ def _read_odgt(path: Path) -> Annotations:
         for index, (number, line) in enumerate(lines):  # noqa: B007
             record = json.loads(line)
             if record['ID'] in seen:
-                raise ValueError(f'the ID {record["ID"]!r} is repeated')
+                raise InputError(f'the ID {record["ID"]!r} is repeated')
             seen.add(record['ID'])
             size = _size(record.get('width')), _size(record.get('height'))
             result.images.append(Image(id_key(record['ID']), f'{record["ID"]}.jpg', *size))
@@ -157,10 +158,10 @@ def _read_voc_split(path: Path) -> Annotations:
     files: dict[str, Path] = {}
     for number, name in _lines(path):
         if name in files:
-            raise ValueError(f'{path}: line {number}: {name!r} is repeated')
+            raise InputError(f'{path}: line {number}: {name!r} is repeated')
         files[name] = folder / f'{name}.xml'
         if not files[name].is_file():
-            raise FileNotFoundError(f'{path}: line {number}: there is no {files[name]}')
+            raise InputError(f'{path}: line {number}: there is no {files[name]}')
     return _read_voc(path, files)
 
 
@@ -168,7 +169,7 @@ def _read_voc_folder(path: Path) -> Annotations:
     files = [file for file in sorted(path.iterdir()) if file.suffix.lower() == '.xml']
     files = [file for file in files if not file.name.startswith('._')]  # macOS's shadow files
     if not files:
-        raise ValueError(f'{path}: the folder holds no XML files')
+        raise InputError(f'{path}: the folder holds no XML files')
     return _read_voc(path, {file.stem: file for file in files})
 
 
@@ -185,7 +186,7 @@ def _read_voc(path: Path, files: dict[str, Path]) -> Annotations:
         with _blame(file):
             root = ElementTree.parse(file).getroot()
             if root.tag != 'annotation':
-                raise ValueError(f'expected <annotation>, as in Pascal VOC, not <{root.tag}>')
+                raise InputError(f'expected <annotation>, as in Pascal VOC, not <{root.tag}>')
             # Files get renamed after labelling, so only the ending of <filename> is trusted.
             ending = Path((root.findtext('filename') or '').strip()).suffix
             ending = ending if ending[1:].isalpha() else '.jpg'

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..errors import InputError
 from .annotations import Annotations, labels_by_name
 
 _FORMATS = {'.json': 'coco', '.txt': 'voc', '.odgt': 'odgt'}
@@ -15,12 +16,12 @@ def output_format(annotations: Annotations, out: Path) -> str:
     """COCO for a `.json`, and otherwise the input's own. Raises if `out` cannot be used."""
     inputs = [annotations.path, *(annotations.source if annotations.format == 'voc' else ())]
     if out.exists() and any(out.samefile(path) for path in inputs):
-        raise ValueError(f'{out} is the input, which is never overwritten: choose another name')
+        raise InputError(f'{out} is the input, which is never overwritten: choose another name')
     if out.is_dir():
-        raise ValueError(f'{out} is a folder: name a file')
+        raise InputError(f'{out} is a folder: name a file')
     wanted = _FORMATS.get(out.suffix.lower(), annotations.format)
     if wanted not in ('coco', annotations.format):
-        raise ValueError(f'{out}: {annotations.path} cannot become a {out.suffix} file; use .json')
+        raise InputError(f'{out}: {annotations.path} cannot become a {out.suffix} file; use .json')
     return wanted
 
 

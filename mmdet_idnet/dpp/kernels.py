@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..errors import InputError
 from .overlap import box_iou
 
 
@@ -31,7 +32,7 @@ class Kernel:
         for name in ('identity', 'overlap', 'joint', 'across_classes', 'iou_floor'):
             value = torch.as_tensor(getattr(self, name))
             if not ((value >= 0) & (value <= 1)).all():
-                raise ValueError(f'{name} must lie in [0, 1], not {getattr(self, name)}')
+                raise InputError(f'{name} must lie in [0, 1], not {getattr(self, name)}')
 
     @property
     def needs_embeddings(self) -> bool:

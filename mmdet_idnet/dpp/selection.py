@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import InputError
 from .greedy import all_finite, greedy
 from .kernels import Kernel, product_kernel
 
@@ -36,13 +37,13 @@ class Selector:
 
     def __post_init__(self) -> None:
         if not self.gamma >= 0.25:  # q^(1/gamma) must stay within float32
-            raise ValueError(f'gamma must be at least 0.25, not {self.gamma}')
+            raise InputError(f'gamma must be at least 0.25, not {self.gamma}')
         if not self.min_gain >= 0:
-            raise ValueError(f'min_gain is a gain, not its log, so not {self.min_gain}')
+            raise InputError(f'min_gain is a gain, not its log, so not {self.min_gain}')
         if not 0 <= self.max_similarity <= 1:
-            raise ValueError(f'max_similarity must lie in [0, 1], not {self.max_similarity}')
+            raise InputError(f'max_similarity must lie in [0, 1], not {self.max_similarity}')
         if len(self.quality_range) != 2 or not 0 <= self.quality_range[0] < self.quality_range[1]:
-            raise ValueError(f'quality_range must be (low >= 0, high), not {self.quality_range}')
+            raise InputError(f'quality_range must be (low >= 0, high), not {self.quality_range}')
 
     def __call__(
         self,
@@ -58,13 +59,13 @@ class Selector:
         if not self.kernel.needs_embeddings:
             embeddings = torch.empty(n, 0)
         elif embeddings is None:
-            raise ValueError('embeddings is None, but this kernel compares embeddings')
+            raise InputError('embeddings is None, but this kernel compares embeddings')
         own = _finite_array('scores', scores)
         if n and own.min() < 0:
-            raise ValueError('scores has negative values: pass probabilities, not logits')
+            raise InputError('scores has negative values: pass probabilities, not logits')
         corners = _finite_array('boxes', boxes)
         if (corners[:, 2] < corners[:, 0]).any() or (corners[:, 3] < corners[:, 1]).any():
-            raise ValueError('boxes must be (x1, y1, x2, y2), but one has x2 < x1 or y2 < y1')
+            raise InputError('boxes must be (x1, y1, x2, y2), but one has x2 < x1 or y2 < y1')
         low, high = self.quality_range
         picks, variances = self._search(
             corners,
@@ -92,7 +93,7 @@ class Selector:
         if isinstance(kernel.across_classes, Tensor):
             across = np.atleast_2d(_finite_array('across_classes', kernel.across_classes))
             if len(across) > 1 and n and not 0 <= labels.min() <= labels.max() < len(across):
-                raise ValueError(f'labels go beyond the table of {len(across)} classes')
+                raise InputError(f'labels go beyond the table of {len(across)} classes')
         else:
             across = np.full((1, 1), kernel.across_classes, np.float32)
         terms = (kernel.identity, kernel.overlap, kernel.joint, kernel.iou_floor)
@@ -126,15 +127,15 @@ def _check_shapes(boxes: Tensor, scores: Tensor, labels: Tensor, embeddings: Ten
         if not isinstance(value, Tensor) and not (name == 'embeddings' and value is None):
             raise TypeError(f'{name} must be a tensor, not {type(value).__name__}')
     if boxes.ndim != 2 or boxes.shape[1] != 4:
-        raise ValueError(f'boxes must have shape (N, 4), not {tuple(boxes.shape)}')
+        raise InputError(f'boxes must have shape (N, 4), not {tuple(boxes.shape)}')
     n = boxes.shape[0]
     for name, value in (('scores', scores), ('labels', labels)):
         if value.shape != (n,):
-            raise ValueError(f'{name} must have shape ({n},), one a box, not {tuple(value.shape)}')
+            raise InputError(f'{name} must have shape ({n},), one a box, not {tuple(value.shape)}')
     if embeddings is not None and (embeddings.ndim != 2 or embeddings.shape[0] != n):
-        raise ValueError(f'embeddings must have shape ({n}, D), not {tuple(embeddings.shape)}')
+        raise InputError(f'embeddings must have shape ({n}, D), not {tuple(embeddings.shape)}')
     if labels.is_floating_point() and not torch.equal(labels, labels.round()):
-        raise ValueError('labels must be whole numbers, with no NaN')
+        raise InputError('labels must be whole numbers, with no NaN')
     if not scores.is_floating_point():
         raise TypeError(f'scores must be floating point, not {scores.dtype}')
     return n
@@ -142,12 +143,12 @@ def _check_shapes(boxes: Tensor, scores: Tensor, labels: Tensor, embeddings: Ten
 
 def _check_size(n: int, max_num: int) -> int:
     if not isinstance(max_num, int | np.integer) or max_num < -1:
-        raise ValueError(f'max_num must be a count, or -1 for no limit, not {max_num!r}')
+        raise InputError(f'max_num must be a count, or -1 for no limit, not {max_num!r}')
     max_num = n if max_num == -1 else min(int(max_num), n)
     if n > MAX_CANDIDATES:
-        raise ValueError(f'boxes has {n:,} rows, over the limit of {MAX_CANDIDATES:,}')
+        raise InputError(f'boxes has {n:,} rows, over the limit of {MAX_CANDIDATES:,}')
     if n * max_num > MAX_FACTOR_SIZE:
-        raise ValueError(
+        raise InputError(
             f'{n:,} candidates times {max_num:,} picks is over the limit of {MAX_FACTOR_SIZE:,}: '
             'lower max_num or drop low scores first'
         )
@@ -157,7 +158,7 @@ def _check_size(n: int, max_num: int) -> int:
 def _finite_array(name: str, tensor: Tensor) -> np.ndarray:
     array = tensor.detach().to('cpu', torch.float32).contiguous().numpy()
     if not all_finite(array.reshape(-1)):
-        raise ValueError(f'{name} contains NaN or infinity')
+        raise InputError(f'{name} contains NaN or infinity')
     return array
 
 

@@ -7,6 +7,8 @@ import torch
 from mmengine.registry import OPTIMIZERS
 from torch import Tensor
 
+from ..errors import InputError
+
 _MIN_SIDE = 32  # thinner matrices are input and output layers, which AdamW suits better
 _MOMENTUM = 0.95
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
@@ -46,7 +48,7 @@ class MuonAdamW(torch.optim.AdamW):
     @torch.no_grad()
     def step(self, closure: Callable | None = None) -> None:
         if closure is not None:
-            raise ValueError('MuonAdamW takes no closure')
+            raise InputError('MuonAdamW takes no closure')
         for group in self.param_groups:
             rate = group['lr'] * self.matrix_lr_mult
             for weight in group['params']:

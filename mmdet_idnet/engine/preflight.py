@@ -8,6 +8,7 @@ from torch import nn
 
 from ..checkpoints import check_fit
 from ..datasets.checks import check_dataset
+from ..errors import InputError
 from ..models.post_processes import StockNMS
 from .runs import is_training, unwrapped
 
@@ -30,7 +31,7 @@ class PreflightHook(Hook):
         head = _detector(runner).roi_head
         is_stock = isinstance(head.post_process, StockNMS)
         if isinstance(unwrapped(runner), BaseTTAModel) and not is_stock:
-            raise ValueError(
+            raise InputError(
                 '--tta merges its views with NMS, which would undo the DPP selection. '
                 'Test without --tta, or select NMS in model.test_cfg.rcnn.nms.'
             )

@@ -12,6 +12,7 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.nn.utils import clip_grad_norm_
 
 from ..checkpoints import check_fit
+from ..errors import InputError
 from ..models.detector import IDNet, Phase
 from .runs import is_training, unwrapped
 
@@ -46,7 +47,7 @@ class TwoPhaseHook(Hook):
         score_loss_max_norm: float | None = None,
     ) -> None:
         if not 0 <= score_loss_begin or not 0 <= rin_begin:
-            raise ValueError('TwoPhaseHook: rin_begin and score_loss_begin cannot be negative')
+            raise InputError('TwoPhaseHook: rin_begin and score_loss_begin cannot be negative')
         self.rin_begin, self.score_loss_begin = rin_begin, score_loss_begin
         self.optim_wrapper, self.score_loss_max_norm = optim_wrapper, score_loss_max_norm
         single = isinstance(param_scheduler, dict)
@@ -68,16 +69,16 @@ class TwoPhaseHook(Hook):
             return
         model = unwrapped(runner)
         if not isinstance(model, IDNet) or getattr(model.roi_head, 'rin', None) is None:
-            raise ValueError("TwoPhaseHook needs model.type='IDNet' with a roi_head.rin")
+            raise InputError("TwoPhaseHook needs model.type='IDNet' with a roi_head.rin")
         unit = 'epochs' if _by_epoch(runner) else 'iterations'
         length = runner.max_epochs if _by_epoch(runner) else runner.max_iters
         if self.rin_begin >= length:
-            raise ValueError(
+            raise InputError(
                 f'The schedule never reaches phase 2: TwoPhaseHook.rin_begin is {self.rin_begin}, '
                 f'but train_cfg ends after {length} {unit}. Lower the one or raise the other.'
             )
         if model.roi_head.loss_score is not None and 0 < self.rin_begin <= self.score_loss_begin:
-            raise ValueError(
+            raise InputError(
                 f'The score loss would never be used: TwoPhaseHook.score_loss_begin is '
                 f'{self.score_loss_begin}, but phase 1 ends after {self.rin_begin} {unit}. '
                 'Lower it, or set model.roi_head.loss_score=None.'
@@ -85,7 +86,7 @@ class TwoPhaseHook(Hook):
         if is_model_wrapper(runner.model) and not getattr(
             runner.model, 'find_unused_parameters', 1
         ):
-            raise ValueError("TwoPhaseHook needs model_wrapper_cfg=dict(type='PhasedDataParallel')")
+            raise InputError("TwoPhaseHook needs model_wrapper_cfg=dict(type='PhasedDataParallel')")
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict) -> None:
         if not is_training(runner):
@@ -99,13 +100,13 @@ class TwoPhaseHook(Hook):
 
     def before_train(self, runner: Runner) -> None:
         if self.rin_begin == 0 and not self._has_weights:
-            raise ValueError(
+            raise InputError(
                 'TwoPhaseHook.rin_begin is 0, so the detector is never trained, and no checkpoint '
                 'was loaded. Set load_from; leave out --resume if there is nothing to resume yet.'
             )
         if self._has_rin_optimizer:
             if self.phase(runner) is not Phase.RIN:
-                raise ValueError(
+                raise InputError(
                     f'The checkpoint is from phase 2, but rin_begin={self.rin_begin} puts it in '
                     'phase 1. Resume with the schedule that it was trained with.'
                 )

@@ -9,6 +9,7 @@ from mmengine.logging import print_log
 
 from ..datasets.annotations import labels_by_name
 from ..datasets.readers import id_key, read_annotations
+from ..errors import InputError
 from .average_precision import PROTOCOLS
 from .crowding import CROWD_IOU
 from .outcomes import OVERLAPS, Outcomes
@@ -55,9 +56,9 @@ class CrowdMetric(BaseMetric):
     ) -> None:
         super().__init__(collect_device, prefix)
         if protocol not in (None, *PROTOCOLS):
-            raise ValueError(f"CrowdMetric: protocol must be 'coco' or 'voc', not {protocol!r}")
+            raise InputError(f"CrowdMetric: protocol must be 'coco' or 'voc', not {protocol!r}")
         if not 0 <= iou_thr < 1:
-            raise ValueError(f'CrowdMetric: iou_thr must lie in [0, 1), not {iou_thr}')
+            raise InputError(f'CrowdMetric: iou_thr must lie in [0, 1), not {iou_thr}')
         self.annotations = None if ann_file is None else read_annotations(ann_file)
         self.protocol, self.iou_thr = protocol, iou_thr
 
@@ -70,7 +71,7 @@ class CrowdMetric(BaseMetric):
         objects, regions = sample.get('gt_instances', {}), sample.get('ignored_instances', {})
         if 'labels' not in objects:
             if self.annotations is None:
-                raise ValueError(
+                raise InputError(
                     'CrowdMetric needs an ann_file, or LoadAnnotations in the pipeline'
                 )
             return None
@@ -87,9 +88,9 @@ class CrowdMetric(BaseMetric):
         by_id = dict(zip((image.id for image in images), boxes.by_image(len(images))))
         for key, _, own in results:
             if key not in by_id:
-                raise ValueError(f"{path} has no image {key}: is it the data set's ann_file?")
+                raise InputError(f"{path} has no image {key}: is it the data set's ann_file?")
             if own and not set(own.objects.label) <= set(by_id[key].label):
-                raise ValueError(
+                raise InputError(
                     f'{path} and the data set disagree on the classes in image {key}. Use the '
                     "data set's ann_file, and list metainfo.classes in that file's order."
                 )

@@ -10,6 +10,7 @@ from mmdet.registry import DATASETS
 from mmengine.config import Config
 
 from ..datasets.checks import leaves
+from ..errors import InputError
 from .truth import ImageTruth
 
 
@@ -46,7 +47,7 @@ class Split:
                 ImageTruth.from_arrays(*([own[key] for own in instances] for key in keys))
             )
         if not any(map(len, truths)):
-            raise ValueError(f'The split "{self.name}" has no labelled objects to score against')
+            raise InputError(f'The split "{self.name}" has no labelled objects to score against')
         return truths
 
 
@@ -54,7 +55,7 @@ def tuning_and_report_splits(cfg: Config) -> tuple[Split, Split, str]:
     """val and test, or two seeded halves if there is only one split. The text says which."""
     splits = [Split.of(cfg, name) for name in ('val', 'test') if cfg.get(f'{name}_dataloader')]
     if not splits:
-        raise ValueError('The config has neither a val_dataloader nor a test_dataloader')
+        raise InputError('The config has neither a val_dataloader nor a test_dataloader')
     first, last = splits[0], splits[-1]
     shared = set(first.paths) & set(last.paths)
     if not shared:
@@ -64,7 +65,7 @@ def tuning_and_report_splits(cfg: Config) -> tuple[Split, Split, str]:
         note = f'Tuned on val, reported on test less the {len(shared)} images that are also in val.'
         return first, Split('test', last.dataset, unseen), note
     if len(first.indices) < 2:
-        raise ValueError('The config has one split with one image: a comparison needs at least two')
+        raise InputError('The config has one split with one image: a comparison needs at least two')
     halves = np.array_split(np.random.default_rng(0).permutation(first.indices), 2)
     tuning, report = (sorted(half.tolist()) for half in halves)
     return (

@@ -7,6 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..errors import InputError
+
 _SHIPPED = Path(__file__).parent / 'class_tables'
 
 
@@ -34,15 +36,15 @@ class ClassSimilarity:
                 self.classes, source = list(content['classes']), content['similarity']
             table = torch.tensor(source, dtype=torch.float32)
         except KeyError as error:
-            raise ValueError(f'{self.name} has no key {error}') from error
+            raise InputError(f'{self.name} has no key {error}') from error
         except (TypeError, ValueError) as error:
-            raise ValueError(f'{self.name} is not a table of numbers: {error}') from error
+            raise InputError(f'{self.name} is not a table of numbers: {error}') from error
         size = len(self.classes or table)
         if table.shape != (size, size):
-            raise ValueError(f'{self.name} must be {size} x {size}, not {tuple(table.shape)}')
+            raise InputError(f'{self.name} must be {size} x {size}, not {tuple(table.shape)}')
         in_range = ((table >= 0) & (table <= 1)).all() and (table.diagonal() == 1).all()
         if not in_range or not torch.allclose(table, table.T):
-            raise ValueError(f'{self.name} must be symmetric, within [0, 1] and 1 on the diagonal')
+            raise InputError(f'{self.name} must be symmetric, within [0, 1] and 1 on the diagonal')
         self.table = table
 
     def raised_to(self, power: float) -> float | Tensor:
@@ -50,7 +52,7 @@ class ClassSimilarity:
 
     def check_count(self, num_classes: int) -> None:
         if self.table is not None and len(self.table) != num_classes:
-            raise ValueError(
+            raise InputError(
                 f'{self.name} has {len(self.table)} classes, but the box head has {num_classes}. '
                 'Make a table for your classes with `mmdet-idnet class-similarity`.'
             )
@@ -58,7 +60,7 @@ class ClassSimilarity:
     def check_names(self, classes: Sequence[str]) -> None:
         for label, (own, given) in enumerate(zip(self.classes or (), classes)):
             if own != given:
-                raise ValueError(
+                raise InputError(
                     f'{self.name} does not match the data set: class {label} is {own!r} in the '
                     f'table and {given!r} in the data set'
                 )

@@ -11,6 +11,7 @@ from mmdet.structures import SampleList
 from mmdet.utils import InstanceList
 from torch import Tensor, nn
 
+from ..errors import InputError
 from .roi_head import IDNetRoIHead
 from .structures import Features, Shape
 
@@ -34,7 +35,7 @@ class IDNet(FasterRCNN):
     def __init__(self, **parts: Any) -> None:
         super().__init__(**parts)
         if not isinstance(self.roi_head, IDNetRoIHead):
-            raise ValueError("model.type='IDNet' needs roi_head.type='IDNetRoIHead'")
+            raise InputError("model.type='IDNet' needs roi_head.type='IDNetRoIHead'")
         if self.roi_head.rin_cfg is not None:
             self.roi_head.build_rin(self._feature_shapes())
 

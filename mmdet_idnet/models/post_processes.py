@@ -14,6 +14,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ..dpp import Selector, class_kernel, product_kernel, sum_kernel
+from ..errors import InputError
 from .class_similarity import ClassSimilarity
 
 
@@ -125,7 +126,7 @@ class LDPP(_DPP):
 def reject_unknown_keys(cfg: Mapping, known: set[str], where: str) -> None:
     unknown = sorted(set(cfg) - known - {'_scope_'})
     if unknown:
-        raise ValueError(
+        raise InputError(
             f'{where} has no setting {", ".join(map(repr, unknown))}; it takes '
             f'{", ".join(sorted(known))}. To drop inherited keys, add _delete_=True.'
         )
@@ -143,11 +144,11 @@ def build_post_process(cfg: Mapping) -> PostProcess:
         known = _parameters(getattr(mmcv.ops, name)) - {'boxes', 'scores'}
         reject_unknown_keys(settings, known | {'type', 'class_agnostic', 'split_thr'}, where)
         if name == 'nms' and 'iou_threshold' not in settings:
-            raise ValueError(f'{where} needs an iou_threshold')
+            raise InputError(f'{where} needs an iou_threshold')
         return StockNMS(settings)
     component = MODELS.get(name)
     if component is None or not hasattr(component, 'needs_embeddings'):
-        raise ValueError(f"{where} is unknown: choose 'IDPP', 'LDPP', 'nms' or 'soft_nms'")
+        raise InputError(f"{where} is unknown: choose 'IDPP', 'LDPP', 'nms' or 'soft_nms'")
     reject_unknown_keys(settings, _parameters(component) | {'type'}, where)
     del settings['type']
     return component(**settings)

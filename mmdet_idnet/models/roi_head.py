@@ -14,6 +14,7 @@ from mmengine.logging import print_log
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from ..errors import InputError
 from .candidates import (
     best_candidates,
     box_head_outputs,
@@ -52,9 +53,9 @@ class IDNetRoIHead(StandardRoIHead):
     ) -> None:
         super().__init__(**stock)
         if self.with_mask:
-            raise ValueError('IDNetRoIHead does not support a mask head')
+            raise InputError('IDNetRoIHead does not support a mask head')
         if (rin is None) != (loss_rin is None):
-            raise ValueError('roi_head.rin and roi_head.loss_rin go together: set both or neither')
+            raise InputError('roi_head.rin and roi_head.loss_rin go together: set both or neither')
         self.rin_cfg = rin
         self.rin: Any = None  # until the detector knows its feature maps
         self.loss_rin: Any = loss_rin and MODELS.build(loss_rin)
@@ -77,9 +78,9 @@ class IDNetRoIHead(StandardRoIHead):
             settings = dict(self.test_cfg, nms=dict(self.test_cfg['nms']))
             post_process = build_post_process(settings['nms'])
             if self.rin_cfg is None and (post_process.needs_embeddings or settings.get('with_rin')):
-                raise ValueError('test_cfg.rcnn needs a RIN, but roi_head.rin is None')
+                raise InputError('test_cfg.rcnn needs a RIN, but roi_head.rin is None')
             if post_process.needs_embeddings and settings.get('with_rin') is False:
-                raise ValueError("test_cfg.rcnn.with_rin is False, but IDPP needs the RIN's output")
+                raise InputError("test_cfg.rcnn.with_rin is False, but IDPP needs the RIN's output")
             self._built = settings, post_process
         return self._built[1]
 
@@ -87,9 +88,9 @@ class IDNetRoIHead(StandardRoIHead):
         reject_unknown_keys(self.test_cfg, _TEST_KEYS, 'test_cfg.rcnn')
         for key in ('score_thr', 'max_per_img', 'nms'):
             if self.test_cfg.get(key) is None:
-                raise ValueError(f'test_cfg.rcnn needs {key}')
+                raise InputError(f'test_cfg.rcnn needs {key}')
         if not 0 < self.max_candidates <= MAX_RIN_CANDIDATES:
-            raise ValueError(
+            raise InputError(
                 f'test_cfg.rcnn.max_candidates must be from 1 to {MAX_RIN_CANDIDATES:,}, '
                 f'not {self.max_candidates:,}'
             )

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..datasets.readers import read_annotations
 from ..datasets.writers import output_format, write_subset
+from ..errors import InputError
 from ..evaluation.crowding import lost_to_nms, overlapping_pairs, worst_overlap
 from ..evaluation.tables import as_text
 
@@ -15,7 +16,7 @@ def make_crowd_set(
 ) -> str:
     """Returns the text to show."""
     if not 0 <= iou_thr < 1:
-        raise ValueError(f'--iou-thr must lie in [0, 1), not {iou_thr}')
+        raise InputError(f'--iou-thr must lie in [0, 1), not {iou_thr}')
     annotations = read_annotations(source)
     output_format(annotations, out)
     boxes = annotations.boxes()

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from ..datasets.scenes import write_scenes
+from ..errors import InputError
 from ..evaluation.comparison import Comparison
 from ..evaluation.examples import COLOURS, marks_of
 from ..evaluation.methods import NMS
@@ -52,7 +53,7 @@ def demo(work_dir: Path, options: dict | None = None) -> str:
     work_dir = work_dir.absolute()
     data, config = work_dir / 'scenes', work_dir / _CONFIG
     if work_dir.is_dir() and any(work_dir.iterdir()) and not data.is_dir():
-        raise ValueError(f"{work_dir} holds files that are not the demo's: choose another folder")
+        raise InputError(f"{work_dir} holds files that are not the demo's: choose another folder")
     print('1/3 Generating synthetic scenes', flush=True)
     paths = {}
     for seed, (split, count) in enumerate(_SPLITS.items()):

@@ -11,6 +11,7 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 
 from ..checkpoints import check_fit, read_checkpoint
+from ..errors import InputError
 from ..models import IDNet, IDNetRoIHead
 
 
@@ -19,7 +20,7 @@ def read_config(path: str | Path, options: dict | None = None) -> Config:
     cfg.merge_from_dict(options or {})
     init_default_scope(cfg.get('default_scope') or 'mmdet')
     if 'model' not in cfg:
-        raise ValueError(f'{path} defines no model')
+        raise InputError(f'{path} defines no model')
     return cfg
 
 
@@ -36,7 +37,7 @@ def as_idnet(cfg: Config) -> ConfigDict:
         (model.get('roi_head'), IDNetRoIHead, 'StandardRoIHead'),
     ):
         if type_name(part) not in (supported, own.__name__):
-            raise ValueError(
+            raise InputError(
                 f'{cfg.filename}: {type_name(part)} is not supported. The model must be a '
                 'FasterRCNN with a StandardRoIHead: one box stage and no masks.'
             )

@@ -11,6 +11,7 @@ from mmengine.config import Config, ConfigDict
 from mmengine.runner import Runner
 
 from ..datasets.checks import check_dataset
+from ..errors import InputError
 from ..evaluation.splits import Split
 from ..zoo import config_path
 from .loading import as_idnet, drop_pretrained, load_model, type_name
@@ -83,7 +84,7 @@ def retrofit_config(stock: Config, checkpoint: str, iterations: int, seed: int) 
 def _check_class_names(meta: dict, classes: list[str], checkpoint: str) -> None:
     trained_on = (meta.get('dataset_meta') or {}).get('classes') or meta.get('CLASSES')
     if trained_on and sorted(trained_on) != sorted(classes):
-        raise ValueError(
+        raise InputError(
             f'{checkpoint} was trained on the classes {list(trained_on)}, '
             f"but the config's data has {classes}"
         )
@@ -99,7 +100,7 @@ def _claim(work_dir: Path, text: str) -> None:
         work_dir.mkdir(parents=True, exist_ok=True)
         config.write_text(text, 'utf-8')
         return
-    raise ValueError(
+    raise InputError(
         f'{work_dir} holds a run with another config, checkpoint or options, which would be '
         'overwritten. Choose another --work-dir.'
     )
@@ -126,12 +127,12 @@ def retrofit(
     """Writes idnet.py and idnet.pth, or carries on where a run stopped. Returns the verdict."""
     model_cfg = as_idnet(stock)
     if model_cfg.roi_head.get('rin'):
-        raise ValueError(f'{stock.filename} already has a RIN: pass the stock Faster R-CNN config')
+        raise InputError(f'{stock.filename} already has a RIN: pass the stock Faster R-CNN config')
     for key in ('train_dataloader', 'val_dataloader'):
         if not stock.get(key):
-            raise ValueError(f'{stock.filename} has no {key}, which retrofitting needs')
+            raise InputError(f'{stock.filename} has no {key}, which retrofitting needs')
     if iterations is not None and iterations < 1:
-        raise ValueError(f'--iters must be at least 1, not {iterations}')
+        raise InputError(f'--iters must be at least 1, not {iterations}')
     model, meta = load_model(model_cfg, checkpoint)
     train, val = DATASETS.build(_innermost(stock.train_dataloader.dataset)), Split.of(stock, 'val')
     for dataset in (train, val.dataset):

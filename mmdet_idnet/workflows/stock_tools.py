@@ -8,6 +8,7 @@ from pathlib import Path
 import mmdet
 
 from ..engine.distributed import start_cpu_group
+from ..errors import InputError
 
 
 def run_stock_tool(name: str, arguments: Sequence[str]) -> None:
@@ -15,7 +16,7 @@ def run_stock_tool(name: str, arguments: Sequence[str]) -> None:
     folders = (package / '.mim' / 'tools', package.parent / 'tools')  # installed, or a checkout
     script = next((folder / f'{name}.py' for folder in folders if folder.is_dir()), None)
     if script is None:
-        raise FileNotFoundError(f"MMDetection's tools are not in {folders[0]}: reinstall mmdet")
+        raise InputError(f"MMDetection's tools are not in {folders[0]}: reinstall mmdet")
     if any(argument in ('pytorch', '--launcher=pytorch') for argument in arguments):
         start_cpu_group()
     before, sys.argv = sys.argv, [str(script), *arguments]

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from ..errors import InputError
+
 
 def _wordnet() -> Any:
     how = (
@@ -18,7 +20,7 @@ def _wordnet() -> Any:
 
         wordnet.ensure_loaded()
     except (ImportError, LookupError) as error:
-        raise ValueError(f'{how}\n{error}') from error
+        raise InputError(f'{how}\n{error}') from error
     return wordnet
 
 
@@ -60,7 +62,7 @@ def similarity_table(entries: Sequence[str]) -> str:
     senses = [_sense(wordnet, *pair) for pair in zip(names, wanted)]
     unknown = [entry for entry, sense in zip(entries, senses) if sense is None]
     if unknown:
-        raise ValueError(
+        raise InputError(
             f'WordNet has no noun for {", ".join(map(repr, unknown))}. '
             "Give each a sense, as in 'tvmonitor=television.n.03'."
         )

@@ -7,6 +7,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from ...dpp import box_iou, log_det, log_normalizer, sum_kernel
+from ...errors import InputError
 from ...matching import best_match, same_class_iou
 from .truth import Truth
 
@@ -50,7 +51,7 @@ class InstanceDetectionLoss(nn.Module):
     ) -> None:
         super().__init__()
         if max_candidates < max_objects:
-            raise ValueError('max_candidates must be at least max_objects')
+            raise InputError('max_candidates must be at least max_objects')
         self.kernel = sum_kernel(identity_weight, across_classes=1.0)
         self.min_iou, self.max_objects, self.max_candidates = min_iou, max_objects, max_candidates
         self.jitter, self.loss_weight = jitter, loss_weight

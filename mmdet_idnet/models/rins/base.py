@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from mmengine.model import BaseModule
 from torch import Tensor
 
+from ...errors import InputError
+
 
 class BaseRIN(BaseModule):
     """Built with the detector's `shapes` and `num_classes`, beside its own settings.
@@ -26,7 +28,7 @@ class BaseRIN(BaseModule):
             for key, own in self.state_dict().items():
                 given = state_dict.get(prefix + key)
                 if given is None or given.shape != own.shape:
-                    raise ValueError(
+                    raise InputError(
                         f"The checkpoint's RIN is not the config's {type(self).__name__}: "
                         f'{prefix}{key} is {"missing" if given is None else tuple(given.shape)}, '
                         f'where the config needs {tuple(own.shape)}. Use the config it was '

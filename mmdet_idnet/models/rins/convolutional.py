@@ -8,6 +8,7 @@ from mmdet.registry import MODELS
 from mmdet.utils import InstanceList
 from torch import Tensor, nn
 
+from ...errors import InputError
 from ..structures import Features, Shape, updated
 from .base import BaseRIN, crop
 
@@ -46,7 +47,7 @@ class RIN(BaseRIN):
     ) -> None:
         super().__init__(dict(type='Xavier', layer=['Conv2d', 'Linear'], distribution='uniform'))
         if shapes.stem is None:
-            raise ValueError("RIN reads the stem: set backbone.type to 'ResNetWithStem' or 'VGG16'")
+            raise InputError("RIN reads the stem: set backbone.type to 'ResNetWithStem' or 'VGG16'")
         self.num_classes, self.crop_size = num_classes, crop_size
         c1, c2, c3 = channels
         widths = [shapes.stem.channels, c1, c1, c2, c2, c3, c3, c3]
