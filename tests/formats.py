@@ -1,9 +1,12 @@
 """Writes one small data set in each annotation format."""
 
+import contextlib
 import json
+import logging
 
 import cv2
 import numpy as np
+from mmengine.logging import MMLogger
 
 # Image 'a' is crowded (IoU 2/3), 'b' only across classes, 'c' only with its difficult box.
 # Boxes are (class, x, y, width, height, difficult).
@@ -13,6 +16,19 @@ IMAGES = dict(
     c=[('dog', 10, 10, 50, 40, 0), ('dog', 20, 10, 50, 40, 1)],
     d=[],
 )
+
+
+@contextlib.contextmanager
+def logged():
+    """The lines that reach MMEngine's log."""
+    lines, handler, logger = [], logging.Handler(), MMLogger.get_current_instance()
+    handler.emit = lambda record: lines.append(record.getMessage())
+    handler.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield lines
+    finally:
+        logger.removeHandler(handler)
 
 
 def write_images(folder):
@@ -32,7 +48,7 @@ def coco(classes=('cat', 'dog')):
         images=[
             dict(id=n, file_name=f'{k}.jpg', width=96, height=64) for n, k in enumerate(IMAGES, 1)
         ],
-        annotations=[dict(own, id=n) for n, own in enumerate(annotations, 1)],
+        annotations=[dict(box, id=n) for n, box in enumerate(annotations, 1)],
         categories=[dict(id=n, name=name) for n, name in enumerate(classes, 1)],
     )
 

@@ -1,63 +1,97 @@
-"""Checks a built data set against the model that will see it."""
+"""Builds and checks a data set, so that what would fail hours into a run fails at once."""
 
-import os
 from collections.abc import Iterator
 from typing import Any
+from xml.etree import ElementTree
 
-from mmdet.datasets import CocoDataset
-from mmengine.fileio import load
+from mmdet.registry import DATASETS
 
 from ..errors import InputError
+from .records import byte_size, fingerprint, image_files, leaves, records
+from .stock_labels import check_stock_labels
+
+__all__ = ['build_dataset', 'check_dataset', 'class_names', 'fingerprint', 'leaves']
 
 
-def leaves(dataset: Any) -> Iterator[Any]:
-    """The data sets inside wrappers such as ConcatDataset and RepeatDataset."""
-    if hasattr(dataset, 'datasets'):
-        for part in dataset.datasets:
-            yield from leaves(part)
-    elif hasattr(dataset, 'dataset'):
-        yield from leaves(dataset.dataset)
-    else:
-        yield dataset
-
-
-def check_dataset(dataset: Any, roi_head: Any) -> None:
-    for leaf in leaves(dataset):
-        classes = leaf.metainfo['classes']
-        if isinstance(classes, str):
-            raise InputError(f'metainfo.classes must be a tuple: write ({classes!r},)')
-        if len(classes) != roi_head.bbox_head.num_classes:
+def build_dataset(config: dict) -> Any:
+    """As `DATASETS.build`, but a file that the data set cannot use is named."""
+    try:
+        return DATASETS.build(config)
+    except InputError:
+        raise
+    except (ValueError, KeyError, AssertionError, ElementTree.ParseError) as error:
+        files = ', '.join(_annotation_files(config)) or 'The data set'
+        if 'need at least one array' in str(error):  # how MMEngine fails on a set with no records
             raise InputError(
-                f'model.roi_head.bbox_head.num_classes is {roi_head.bbox_head.num_classes}, but '
-                f'the data set of {leaf.ann_file} has {len(classes)} in metainfo.classes'
+                f'{files}: no image is left. Either it lists none, or filter_cfg drops them all '
+                'for their size or for having no box of metainfo.classes.'
+            ) from error
+        raise InputError(f'{files} cannot be loaded: {type(error).__name__}: {error}') from error
+
+
+def _annotation_files(config: dict) -> Iterator[str]:
+    if config.get('ann_file'):
+        yield str(config['ann_file'])
+    for child in filter(None, [config.get('dataset'), *config.get('datasets', ())]):
+        yield from _annotation_files(child)
+
+
+def class_names(dataset: Any) -> list[str]:
+    """The classes, which every data set inside a wrapper must share."""
+    first, *others = leaves(dataset)
+    classes = _classes(first)
+    for other in others:
+        if _classes(other) != classes:
+            raise InputError(
+                f'metainfo.classes is {classes} for {first.ann_file}, but {_classes(other)} for '
+                f'{other.ann_file}. Data sets that are joined need the same classes, in one order.'
             )
-        for table in roi_head.class_tables():
-            table.check_names(classes)
-        if type(leaf).load_data_list is CocoDataset.load_data_list:
-            _check_category_order(leaf)
-        _check_images(leaf)
+    return classes
 
 
-def _check_category_order(dataset: Any) -> None:
-    """CocoDataset numbers labels by the file's order of categories, and ignores the config's."""
-    classes = list(dataset.metainfo['classes'])
-    content = load(dataset.ann_file, 'json', backend_args=dataset.backend_args)
-    in_file = [c['name'] for c in content['categories'] if c['name'] in classes]
-    if not in_file or in_file != classes[: len(in_file)]:
-        raise InputError(
-            f'{dataset.ann_file} lists the classes as {in_file}, but metainfo.classes is '
-            f'{classes}, so CocoDataset would give boxes the wrong names. Use the order of the '
-            "file, or type='AnnotationDataset', which goes by name."
-        )
+def _classes(leaf: Any) -> list[str]:
+    classes = leaf.metainfo.get('classes')
+    if isinstance(classes, str):
+        raise InputError(f'metainfo.classes must be a tuple: write ({classes!r},)')
+    if classes is None or not len(classes):
+        raise InputError(f'The data set of {leaf.ann_file} needs metainfo=dict(classes=(...))')
+    return list(classes)
 
 
-def _check_images(dataset: Any) -> None:
-    if getattr(dataset, 'backend_args', None):
-        return  # remote storage: one request an image is too slow
-    paths = (dataset.get_data_info(index)['img_path'] for index in range(len(dataset)))
-    missing = [path for path in paths if '://' not in path and not os.path.isfile(path)]
-    if missing:
-        raise InputError(
-            f'{len(missing)} of the {len(dataset)} images in {dataset.ann_file} are missing, '
-            f'such as {missing[0]}. Check data_root and data_prefix.'
-        )
+def check_dataset(dataset: Any, training: bool = False) -> list[str]:
+    """Returns the class names. Ranks do not communicate here, so any of them may call it alone."""
+    classes = class_names(dataset)
+    has_objects = False
+    for leaf in leaves(dataset):
+        check_stock_labels(leaf)
+        paths = []
+        for record in records(leaf):
+            paths += image_files(record)
+            instances = record.get('instances', ())
+            has_objects = has_objects or any(not box.get('ignore_flag') for box in instances)
+        if not _is_remote(leaf):  # there, one request an image is too slow
+            _check_images(leaf.ann_file, [path for path in paths if '://' not in path])
+    if training and not has_objects:
+        files = ', '.join(str(leaf.ann_file) for leaf in leaves(dataset))
+        lacking = f'boxes of the classes {classes}' if len(dataset) else 'images'
+        raise InputError(f'{files}: there are no {lacking} to train on')
+    return classes
+
+
+def _is_remote(leaf: Any) -> bool:
+    readers = [leaf, *getattr(getattr(leaf, 'pipeline', None), 'transforms', ())]
+    settings = filter(None, (getattr(reader, 'backend_args', None) for reader in readers))
+    return any(backend_args.get('backend') != 'local' for backend_args in settings)
+
+
+def _check_images(ann_file: str, paths: list[str]) -> None:
+    sizes = list(map(byte_size, paths))
+    for size, fault, advice in (
+        (None, 'missing', 'Check data_root and data_prefix.'),
+        (0, 'empty (0 bytes)', 'Copy them again, or take them out of the annotations.'),
+    ):
+        if size in sizes:
+            raise InputError(
+                f'{sizes.count(size)} of the {len(paths)} images in {ann_file} are {fault}, '
+                f'such as {paths[sizes.index(size)]}. {advice}'
+            )

@@ -1,15 +1,17 @@
 """The images that a comparison tunes on and reports on."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 from mmdet.datasets import XMLDataset
-from mmdet.registry import DATASETS
 from mmengine.config import Config
 
-from ..datasets.checks import leaves
+from ..datasets.checks import build_dataset, class_names
+from ..datasets.records import image_files, leaf_of, leaves
 from ..errors import InputError
 from .truth import ImageTruth
 
@@ -22,29 +24,71 @@ class Split:
 
     @classmethod
     def of(cls, cfg: Config, name: str) -> 'Split':
-        dataset = DATASETS.build(cfg[f'{name}_dataloader']['dataset'])
+        dataset = build_dataset(cfg[f'{name}_dataloader']['dataset'])
         return cls(name, dataset, list(range(len(dataset))))
 
     @property
     def classes(self) -> list[str]:
-        return list(self.dataset.metainfo['classes'])
+        return class_names(self.dataset)
 
     @property
     def protocol(self) -> str:
         return 'voc' if isinstance(next(leaves(self.dataset)), XMLDataset) else 'coco'
 
+    def record(self, position: int) -> dict:
+        return self.dataset.get_data_info(self.indices[position])
+
     @cached_property
     def paths(self) -> list[str]:
-        return [self.dataset.get_data_info(index)['img_path'] for index in self.indices]
+        """One text an image, the same however its files were spelt. `image` reads the pixels."""
+        return [
+            ', '.join(path if '://' in path else os.path.realpath(path) for path in files)
+            for files in map(image_files, map(self.record, range(len(self.indices))))
+        ]
+
+    def sample(self, position: int) -> dict:
+        """What the data set's pipeline makes of an image."""
+        try:
+            return self.dataset[self.indices[position]]
+        except Exception:
+            self._pixels(position)  # names the file, if that is what failed
+            raise
+
+    def image(self, position: int) -> np.ndarray:
+        """(H, W, 3) BGR bytes at the original size, for pictures."""
+        pixels = np.asarray(self._pixels(position))
+        bands = pixels.reshape(*pixels.shape[:2], -1)
+        shown = np.ascontiguousarray(bands[..., [0, 1, 2] if bands.shape[2] >= 3 else [0, 0, 0]])
+        if np.array_equal(shown, shown.clip(0, 255).round()):
+            return shown.astype(np.uint8)
+        # 16-bit and float images seldom fill their range, so their own extremes are stretched.
+        finite = np.nan_to_num(shown.astype(np.float32), posinf=0, neginf=0)
+        return cv2.normalize(finite, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+
+    def _pixels(self, position: int) -> np.ndarray:
+        """Runs the pipeline as far as its loader."""
+        results = self.record(position)
+        files = ', '.join(image_files(results))
+        for transform in leaf_of(self.dataset, self.indices[position]).pipeline.transforms:
+            try:
+                results = transform(results)
+            except Exception as error:  # each decoder and storage backend has its own
+                cause = ' '.join(str(error).split())
+                raise InputError(f'{files} cannot be read as an image: {cause}') from error
+            if results is None:
+                break
+            if results.get('img') is not None:
+                return results['img']
+        raise InputError(f"{files}: the data set's pipeline loads no image from it")
 
     @cached_property
     def truths(self) -> list[ImageTruth]:
         """From the data set's records, which no pipeline has resized."""
         keys, truths = ('bbox', 'bbox_label', 'ignore_flag'), []
-        for index in self.indices:
-            instances = self.dataset.get_data_info(index)['instances']
+        for position in range(len(self.indices)):
+            instances = self.record(position).get('instances', ())
             truths.append(
-                ImageTruth.from_arrays(*([own[key] for own in instances] for key in keys))
+                ImageTruth.from_arrays(*([box[key] for box in instances] for key in keys))
             )
         if not any(map(len, truths)):
             raise InputError(f'The split "{self.name}" has no labelled objects to score against')
