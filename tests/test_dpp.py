@@ -99,6 +99,28 @@ def test_the_selector_matches_a_naive_greedy(name, n, count, gamma):
     assert reported.tolist() == pytest.approx(gains, abs=1e-4)
 
 
+@pytest.mark.parametrize('name', ['product', 'sum', 'class'])
+def test_with_many_picks_each_gain_is_the_best_on_offer(name):
+    (kernel, formula), (boxes, scores, labels, embeddings) = KERNELS[name], inputs(900, 400.0)
+    indices, gains = Selector(kernel)(boxes, scores, labels, embeddings, -1)
+    order = [*indices.tolist(), *set(range(900)) - set(indices.tolist())]
+    factor = np.linalg.cholesky(dense(formula, boxes, labels, embeddings)[np.ix_(order, order)])
+    # Entry (j, k) is the gain of the jth candidate once k picks are made.
+    offered = scores[order, None].numpy() * np.cumsum(factor[:, ::-1] ** 2, 1)[:, ::-1]
+    assert len(indices) == 900
+    assert gains.tolist() == pytest.approx(offered.diagonal(), abs=1e-4)
+    assert gains.tolist() == pytest.approx(offered.max(0), abs=1e-4)
+
+
+def test_a_large_search_is_served_if_spread_out_and_refused_if_dense():
+    scores, labels, embeddings = torch.rand(15_000), torch.zeros(15_000), torch.randn(15_000, 8)
+    for count, max_num, picks in ((15_000, 1500, 1500), (6000, -1, 6000)):
+        arguments = random_boxes(count, 3000.0), scores[:count], labels[:count], embeddings[:count]
+        assert len(idpp(*arguments, max_num)[0]) == picks
+    with pytest.raises(ValueError, match='over the limit of work: lower max_num'):
+        idpp(random_boxes(15_000), scores, labels, embeddings, -1)
+
+
 def test_keep_or_drop_applies_the_floor_and_the_cap_and_keeps_scores():
     (kernel, formula), (boxes, scores, labels, embeddings) = KERNELS['sum'], inputs(80)
     similarity = dense(formula, boxes, labels, embeddings)

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from ..errors import InputError
-from .greedy import all_finite, greedy
+from .greedy import MANY_PICKS, all_finite, greedy
 from .kernels import Kernel, product_kernel
 
-MAX_CANDIDATES = 1_000_000
+MAX_CANDIDATES = 1_000_000  # more than any detector gives: COCO's 80 classes on 12,500 RoIs
 MAX_FACTOR_SIZE = 500_000_000  # candidates * picks: at most 2 GB of Cholesky factor
-_SHORTLIST_PER_PICK = 10
+_SHORTLIST_PER_PICK = 10  # about the candidates that a detector gives for one object
 
 
 @dataclass(frozen=True)
@@ -60,8 +60,8 @@ class Selector:
             embeddings = torch.empty(n, 0)
         elif embeddings is None:
             raise InputError('embeddings is None, but this kernel compares embeddings')
-        own = _finite_array('scores', scores)
-        if n and own.min() < 0:
+        values = _finite_array('scores', scores)
+        if n and values.min() < 0:
             raise InputError('scores has negative values: pass probabilities, not logits')
         corners = _finite_array('boxes', boxes)
         if (corners[:, 2] < corners[:, 0]).any() or (corners[:, 3] < corners[:, 1]).any():
@@ -69,12 +69,12 @@ class Selector:
         low, high = self.quality_range
         picks, variances = self._search(
             corners,
-            np.float32(low) + np.float32(high - low) * own,
+            np.float32(low) + np.float32(high - low) * values,
             labels.to('cpu', torch.int64).contiguous().numpy(),
             _finite_array('embeddings', embeddings),
             max_num,
         )
-        reported = own[picks]
+        reported = values[picks]
         if self.report_gains:
             reported *= variances ** np.float32(self.gamma)
         order = np.argsort(-reported, kind='stable')
@@ -105,20 +105,38 @@ class Selector:
             float(self.max_similarity),
             max_num,
         )
+
+        def among(rows: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+            if max_num > MANY_PICKS:
+                rows = _by_place(boxes, labels, np.arange(n) if rows is None else rows)
+            columns = (boxes, quality, labels, embeddings)
+            picks, variances, finished = greedy(
+                *(column if rows is None else column[rows] for column in columns), *settings
+            )
+            if not finished:
+                raise InputError(
+                    f'Up to {max_num:,} picks among {n:,} candidates that overlap this densely is '
+                    'over the limit of work: lower max_num (max_per_img), or drop low scores first'
+                )
+            return picks if rows is None else rows[picks], variances
+
         # No gain exceeds its quality. So a search among the best candidates is exact if its last
         # gain is no lower than the quality of every candidate left out.
         size = _SHORTLIST_PER_PICK * max_num
         while 0 < 2 * size <= n:
             cut = np.partition(quality, n - size)[n - size]
             best = np.flatnonzero(quality >= cut)
-            picks, variances = greedy(
-                boxes[best], quality[best], labels[best], embeddings[best], *settings
-            )
-            gains = quality[best[picks]] * variances**self.gamma
+            picks, variances = among(best)
+            gains = quality[picks] * variances**self.gamma
             if (gains[-1] if len(picks) == max_num else self.min_gain) >= cut:
-                return best[picks], variances
+                return picks, variances
             size = 4 * len(best)
-        return greedy(boxes, quality, labels, embeddings, *settings)
+        return among(None)
+
+
+def _by_place(boxes: np.ndarray, labels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The rows by class and from left to right, so that boxes that overlap are close together."""
+    return rows[np.lexsort((boxes[rows, 0] + boxes[rows, 2], labels[rows]))]
 
 
 def _check_shapes(boxes: Tensor, scores: Tensor, labels: Tensor, embeddings: Tensor | None) -> int:
