@@ -3,6 +3,7 @@ import math
 import sys
 
 import pytest
+from nltk.corpus.reader.wordnet import Synset
 from tiny import build, train
 
 from mmdet_idnet.cli import run
@@ -10,15 +11,20 @@ from mmdet_idnet.models.class_similarity import ClassSimilarity
 from mmdet_idnet.workflows import wordnet
 
 
-class Sense:
-    """Stands in for an NLTK synset."""
+class Sense(Synset):
+    """An NLTK synset with no corpus behind it."""
 
     def __init__(self, word, parent=None, uses=0):
+        super().__init__(None)
         self.word, self.uses = word, uses
+        self._name, self._pos, self._offset = word, 'n', int(word, 36)
         self.path = [*(parent.path if parent else []), self]
 
     def hypernym_paths(self):
         return [self.path]
+
+    def common_hypernyms(self, other):
+        return set(self.path) & set(other.path)
 
     def lemmas(self):
         return [self]
@@ -66,6 +72,18 @@ def test_the_tool_computes_lins_similarity_and_names_what_it_cannot_find(tmp_pat
     expected = 2 * math.log(4) / (math.log(16) + math.log(8))
     assert table.classes == ['cat', 'pup', 'car']
     assert table.table[0].tolist() == pytest.approx([1, expected, 0], abs=1e-3)
+
+
+def test_a_table_replaces_other_content_only_when_told_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(wordnet, '_wordnet', SmallWordNet)
+    out = ['--out', str(tmp_path / 'table.json')]
+    for _ in range(2):
+        run('class-similarity', ['cat ', 'entity', *out])
+    with pytest.raises(SystemExit, match='--overwrite'):
+        run('class-similarity', ['dog', *out])
+    assert ClassSimilarity(out[1]).table.tolist() == [[1, 0], [0, 1]]
+    run('class-similarity', ['dog', *out, '--overwrite'])
+    assert ClassSimilarity(out[1]).classes == ['dog']
 
 
 def test_without_nltk_the_error_says_how_to_get_it(tmp_path, monkeypatch):

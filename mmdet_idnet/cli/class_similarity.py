@@ -4,7 +4,7 @@ import argparse
 import json
 from pathlib import Path
 
-from ..errors import InputError
+from ..files import write_text
 from ..workflows.wordnet import similarity_table
 
 
@@ -13,13 +13,13 @@ def main(arguments: list[str]) -> None:
     parser.add_argument(
         'classes', nargs='+', metavar='NAME[=SENSE]', help='in label order: car mouse=mouse.n.04'
     )
-    parser.add_argument('--out', type=Path, required=True, help='a new .json file')
+    parser.add_argument('--out', type=Path, required=True, help='the .json file to write')
+    parser.add_argument(
+        '--overwrite', action='store_true', help='replace a file with other content'
+    )
     args = parser.parse_args(arguments)
-    if args.out.exists():
-        raise InputError(f'{args.out} exists already: remove it, or choose another name')
     text = similarity_table(args.classes)
-    args.out.parent.mkdir(parents=True, exist_ok=True)
-    args.out.write_text(text, encoding='utf-8')
+    write_text(args.out, text, args.overwrite)
     table = json.loads(text)
     for name, sense in zip(table['classes'], table['senses']):
         print(f'{name} = {sense}')

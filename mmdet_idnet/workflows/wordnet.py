@@ -2,7 +2,6 @@
 
 import collections
 import json
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -11,45 +10,35 @@ from ..errors import InputError
 
 
 def _wordnet() -> Any:
-    how = (
-        'Class similarity needs NLTK and WordNet: pip install nltk && python -m nltk.downloader '
-        'wordnet'
-    )
     try:
         from nltk.corpus import wordnet
 
         wordnet.ensure_loaded()
     except (ImportError, LookupError) as error:
-        raise InputError(f'{how}\n{error}') from error
+        raise InputError(
+            'Class similarity needs NLTK and WordNet: '
+            'pip install nltk && python -m nltk.downloader wordnet'
+        ) from error
     return wordnet
 
 
 def _sense(wordnet: Any, name: str, sense: str) -> Any:
     """The noun sense, by default WordNet's most frequent, or None."""
     if not sense:
-        return next(iter(wordnet.synsets(re.sub(r'\s+', '_', name), 'n')), None)
+        return next(iter(wordnet.synsets(re.sub(r'\s+', '_', name.strip()), 'n')), None)
     parts = re.fullmatch(r'(.+)\.n\.(\d+)', sense)
     senses = wordnet.synsets(parts[1], 'n') if parts else []
     return senses[int(parts[2]) - 1] if parts and 0 < int(parts[2]) <= len(senses) else None
 
 
-def _ancestors(sense: Any) -> set:
-    return {ancestor for path in sense.hypernym_paths() for ancestor in path}
-
-
-def lin_similarity(senses: Sequence, counts: dict, total: float) -> list[list[float]]:
-    """2 IC(lcs) / (IC(a) + IC(b)), where IC(s) = -log(counts[s] / total)."""
-    lineages = [_ancestors(sense) for sense in senses]
-    content = {s: math.log(total / counts[s]) for lineage in lineages for s in lineage}
-    return [
-        [
-            1.0
-            if a == b
-            else 2 * max(map(content.__getitem__, up_a & up_b)) / (content[a] + content[b])
-            for b, up_b in zip(senses, lineages)
-        ]
-        for a, up_a in zip(senses, lineages)
-    ]
+def _corpus_counts(wordnet: Any) -> dict[str, dict[int, int]]:
+    """In NLTK's form: the uses of each noun and of all below it, by offset, and at 0 the total."""
+    counts: dict[int, int] = collections.Counter()
+    for sense in wordnet.all_synsets('n'):
+        uses = 1 + sum(lemma.count() for lemma in sense.lemmas())
+        for offset in {0, *(above.offset() for path in sense.hypernym_paths() for above in path)}:
+            counts[offset] += uses
+    return dict(n=counts)
 
 
 def similarity_table(entries: Sequence[str]) -> str:
@@ -59,6 +48,11 @@ def similarity_table(entries: Sequence[str]) -> str:
     """
     wordnet = _wordnet()
     names, wanted = zip(*(entry.partition('=')[::2] for entry in entries))
+    repeated = sorted({name for name in names if names.count(name) > 1})
+    if repeated:
+        raise InputError(
+            f'{repeated} is given more than once: list each class once, in label order'
+        )
     senses = [_sense(wordnet, *pair) for pair in zip(names, wanted)]
     unknown = [entry for entry, sense in zip(entries, senses) if sense is None]
     if unknown:
@@ -66,19 +60,17 @@ def similarity_table(entries: Sequence[str]) -> str:
             f'WordNet has no noun for {", ".join(map(repr, unknown))}. '
             "Give each a sense, as in 'tvmonitor=television.n.03'."
         )
-    counts: dict = collections.Counter()
-    total = 0
-    for sense in wordnet.all_synsets('n'):
-        uses = 1 + sum(lemma.count() for lemma in sense.lemmas())
-        total += uses
-        for ancestor in _ancestors(sense):
-            counts[ancestor] += uses
+    counts = _corpus_counts(wordnet)
 
     def block(values: list) -> str:
         return '[\n  ' + ',\n  '.join(map(json.dumps, values)) + '\n ]'
 
     described = [f'{sense.name()}: {sense.definition()}' for sense in senses]
-    rows = [[round(value, 3) for value in row] for row in lin_similarity(senses, counts, total)]
+    # The root sense has no information, so NLTK gives -0.0 through it, and 0 / 0 for it alone.
+    rows = [
+        [1.0 if a == b else abs(round(a.lin_similarity(b, counts), 3)) for b in senses]
+        for a in senses
+    ]
     return (
         f'{{\n "source": "WordNet {wordnet.get_version()}, Princeton University",\n'
         f' "classes": {json.dumps(names)},\n "senses": {block(described)},\n'
