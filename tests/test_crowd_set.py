@@ -27,7 +27,7 @@ def crowd_set(capsys):
 
 
 def stock_ap_of_the_truth(path):
-    classes = [own['name'] for own in json.loads(path.read_text())['categories']]
+    classes = [entry['name'] for entry in json.loads(path.read_text())['categories']]
     dataset = CocoDataset(
         ann_file=str(path), metainfo=dict(classes=classes), data_prefix=dict(img='')
     )
@@ -35,7 +35,7 @@ def stock_ap_of_the_truth(path):
     metric.dataset_meta = dataset.metainfo
     for record in map(dataset.get_data_info, range(len(dataset))):
         boxes, labels = (
-            torch.tensor([own[k] for own in record['instances']]) for k in ('bbox', 'bbox_label')
+            torch.tensor([box[k] for box in record['instances']]) for k in ('bbox', 'bbox_label')
         )
         found = dict(bboxes=boxes, labels=labels, scores=torch.ones(len(labels)))
         metric.process(
@@ -112,7 +112,7 @@ def test_a_quirky_export_gives_a_set_on_which_the_truth_scores_100(tmp_path, cro
     dataset = AnnotationDataset(
         ann_file=str(tmp_path / 'in.json'), metainfo=dict(classes=('dog', 'cat'))
     )
-    assert [own['bbox_label'] for own in dataset.get_data_info(1)['instances']] == [1, 0]
+    assert [box['bbox_label'] for box in dataset.get_data_info(1)['instances']] == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,37 @@ def test_the_input_is_never_overwritten_and_an_empty_set_is_said(tmp_path, crowd
     assert 'crowd set is empty' in said and last == '0 of 4 images are crowded'
 
 
+def test_another_file_is_replaced_only_when_told_to(tmp_path, crowd_set):
+    source, out = formats.write_json(tmp_path / 'in.json', formats.coco()), tmp_path / 'val.json'
+    assert crowd_set(source) == ['', '1 of 4 images are crowded']
+    assert list(tmp_path.iterdir()) == [source]
+    out.write_text('precious')
+    with pytest.raises(SystemExit, match='val.json exists.*--overwrite'):
+        crowd_set(source, out)
+    assert out.read_text() == 'precious'
+    crowd_set(source, '--overwrite', out)
+    assert crowd_set(source, out)[0] == f'Wrote {out}' and stock_ap_of_the_truth(out) == 1
+
+
+def test_a_stray_class_shows_in_the_counts(tmp_path, capsys):
+    source = formats.write_odgt(tmp_path / 'in.odgt')
+    source.write_text(source.read_text().replace('person', 'person.', 1))
+    run('crowd-set', [str(source)])
+    assert "3 boxes count as objects: 2 of 'person', 1 of 'person.'" in capsys.readouterr().out
+
+
+def test_spellings_of_a_class_crowd_each_other_unless_listed_apart(tmp_path, crowd_set):
+    content = formats.coco()
+    content['categories'].insert(0, dict(id=9, name='Cat'))
+    content['annotations'][0].update(category_id=9, segmentation=[[10, 10, 60, 10, 10, 50]])
+    source, out = formats.write_json(tmp_path / 'in.json', content), tmp_path / 'out.json'
+    assert crowd_set(source, out)[1] == '1 of 4 images are crowded'
+    written = json.loads(out.read_text())
+    assert [entry['name'] for entry in written['categories']] == ['cat', 'dog']
+    assert written['annotations'][0]['segmentation'] == [[10, 10, 60, 10, 10, 50]]
+    assert crowd_set(source, '--classes', 'cat', 'Cat')[1] == '0 of 4 images are crowded'
+
+
 @pytest.mark.parametrize(
     'edges, lost', [('01', 1), ('01 12', 1), ('01 12 02', 2), ('01 02 03', 1), ('01 12 23 34', 2)]
 )
@@ -172,5 +203,5 @@ def test_scenes_are_seeded_and_a_fifth_of_their_objects_overlap_heavily(tmp_path
     boxes = read_annotations(path).boxes()
     assert 0.16 < (worst_overlap(overlapping_pairs(boxes), len(boxes.label)) > 0.5).mean() < 0.25
     write_scenes(tmp_path / 'b', 'train', 2, seed=3)
-    first, again = ((tmp_path / own / 'images/train_00002.png').read_bytes() for own in 'ab')
+    first, again = ((tmp_path / name / 'images/train_00002.png').read_bytes() for name in 'ab')
     assert first == again

@@ -9,6 +9,7 @@ from mmdet.evaluation import CocoMetric
 from mmdet.structures.mask import encode_mask_results
 
 from mmdet_idnet import InputError
+from mmdet_idnet.datasets import AnnotationDataset
 from mmdet_idnet.datasets.scenes import CLASSES, scene, write_scenes
 from mmdet_idnet.evaluation.mask_ap import mask_ap
 from mmdet_idnet.evaluation.splits import Split
@@ -45,7 +46,7 @@ def test_masks_load_with_their_area_and_lie_in_their_boxes(tmp_path):
         assert inside.sum() == mask.sum() == record['area']
 
 
-@pytest.mark.parametrize('kind', [CocoDataset])
+@pytest.mark.parametrize('kind', [CocoDataset, AnnotationDataset])
 def test_mask_ap_equals_the_stock_metric(tmp_path, kind):
     path = write_scenes(tmp_path, 'val', 4, 0, masks=True)
     content = json.loads(path.read_text())

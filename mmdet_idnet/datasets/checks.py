@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from mmdet.registry import DATASETS
 
 from ..errors import InputError
-from .records import byte_size, fingerprint, image_files, leaves, records
+from .records import byte_size, classes_of, fingerprint, image_files, leaves, records
 from .stock_labels import check_stock_labels
 
 __all__ = ['build_dataset', 'check_dataset', 'class_names', 'fingerprint', 'leaves']
@@ -39,23 +39,14 @@ def _annotation_files(config: dict) -> Iterator[str]:
 def class_names(dataset: Any) -> list[str]:
     """The classes, which every data set inside a wrapper must share."""
     first, *others = leaves(dataset)
-    classes = _classes(first)
+    classes = classes_of(first)
     for other in others:
-        if _classes(other) != classes:
+        if classes_of(other) != classes:
             raise InputError(
-                f'metainfo.classes is {classes} for {first.ann_file}, but {_classes(other)} for '
+                f'metainfo.classes is {classes} for {first.ann_file}, but {classes_of(other)} for '
                 f'{other.ann_file}. Data sets that are joined need the same classes, in one order.'
             )
     return classes
-
-
-def _classes(leaf: Any) -> list[str]:
-    classes = leaf.metainfo.get('classes')
-    if isinstance(classes, str):
-        raise InputError(f'metainfo.classes must be a tuple: write ({classes!r},)')
-    if classes is None or not len(classes):
-        raise InputError(f'The data set of {leaf.ann_file} needs metainfo=dict(classes=(...))')
-    return list(classes)
 
 
 def check_dataset(dataset: Any, training: bool = False) -> list[str]:

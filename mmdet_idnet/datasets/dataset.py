@@ -7,8 +7,21 @@ from mmdet.datasets import BaseDetDataset
 from mmdet.registry import DATASETS
 
 from ..errors import InputError
-from .annotations import labels_by_name
+from .annotations import Boxes, labels_by_name
 from .readers import read_annotations
+from .records import classes_of
+
+_EXIF_ORIENTATION, _QUARTER_TURNS = 0x0112, (5, 6, 7, 8)
+
+
+def _image_size(path: str) -> tuple[int, int]:
+    """(width, height) as MMDetection's loader gives it, which turns a photo upright."""
+    try:
+        with PIL.Image.open(path) as header:
+            turned = header.getexif().get(_EXIF_ORIENTATION) in _QUARTER_TURNS
+            return (header.height, header.width) if turned else header.size
+    except OSError as error:
+        raise InputError(f'{path} cannot be read as an image: {error.strerror or error}') from error
 
 
 @DATASETS.register_module()
@@ -19,12 +32,15 @@ class AnnotationDataset(BaseDetDataset):
     of image sizes, so a subset of CrowdHuman can have any name and spoils no later run.
     """
 
+    format: str  # as in `Annotations`
+    cat_ids: list  # the file's id for each label, or None
+
     def load_data_list(self) -> list[dict]:
-        if not self.metainfo.get('classes'):
-            raise InputError('AnnotationDataset needs metainfo=dict(classes=(...))')
-        annotations = read_annotations(self.ann_file)
-        classes = list(self.metainfo['classes'])
-        absent = [name for name in classes if name not in annotations.classes]
+        classes = classes_of(self)
+        annotations = read_annotations(self.ann_file, allow_unlabelled=self.test_mode)
+        self.format, self.cat_ids = annotations.format, annotations.category_ids(classes)
+        present = annotations.labels(classes)
+        absent = [name for label, name in enumerate(classes) if label not in present]
         if absent and not self.test_mode:
             raise InputError(
                 f'{self.ann_file} has no class {absent}, which metainfo.classes names; '
@@ -36,24 +52,32 @@ class AnnotationDataset(BaseDetDataset):
             path = os.path.join(self.data_prefix.get('img', self.data_root or ''), image.file_name)
             width, height = image.width, image.height
             if width is None or height is None:
-                with PIL.Image.open(path) as header:
-                    width, height = header.size
-            flags = boxes.ignored | boxes.difficult | (boxes.area == 0)
-            instances = [
-                dict(bbox=box, bbox_label=label, ignore_flag=int(flag))
-                for box, label, flag in zip(boxes.corners.tolist(), boxes.label.tolist(), flags)
-            ]
-            numeric = annotations.format == 'coco' and image.has_number  # as CocoMetric needs
+                width, height = _image_size(path)
             records.append(
                 dict(
-                    img_id=int(image.id) if numeric else image.id,
+                    img_id=image.id if image.coco_id is None else image.coco_id,
                     img_path=path,
                     width=width,
                     height=height,
-                    instances=instances,
+                    instances=self._instances(boxes),
                 )
             )
         return records
+
+    def _instances(self, boxes: Boxes) -> list[dict]:
+        flags = boxes.ignored | boxes.difficult
+        if not self.test_mode:  # VOC's metric counts a box with no area, but no loss can use it
+            flags |= boxes.area == 0
+        columns = (column.tolist() for column in (boxes.corners, boxes.label, flags, boxes.mask))
+        return [
+            dict(
+                bbox=box,
+                bbox_label=label,
+                ignore_flag=int(flag),
+                **(dict(mask=mask) if mask else {}),
+            )
+            for box, label, flag, mask in zip(*columns)
+        ]
 
     def filter_data(self) -> list[dict]:
         if self.test_mode or not self.filter_cfg:
@@ -61,9 +85,14 @@ class AnnotationDataset(BaseDetDataset):
         unknown = set(self.filter_cfg) - {'filter_empty_gt', 'min_size'}
         if unknown:
             raise InputError(f'AnnotationDataset: filter_cfg has no setting {sorted(unknown)}')
-        return [
+        kept = [
             record
             for record in self.data_list
             if (record['instances'] or not self.filter_cfg.get('filter_empty_gt'))
             and min(record['width'], record['height']) >= self.filter_cfg.get('min_size', 0)
         ]
+        if not kept:
+            raise InputError(
+                f'{self.ann_file}: filter_cfg drops every image, as too small or with no boxes'
+            )
+        return kept

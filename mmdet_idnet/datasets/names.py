@@ -9,8 +9,8 @@ from ..errors import InputError
 
 
 def name_key(name: str) -> str:
-    """What the spellings of one name share. macOS writes an accent as a character of its own."""
-    return unicodedata.normalize('NFC', name).strip().casefold()
+    """What the spellings of one name share. NFKC joins macOS's accents and full-width letters."""
+    return unicodedata.normalize('NFKC', name).strip().casefold()
 
 
 def find_label(name: str, classes: Sequence[str], source: object) -> int | None:

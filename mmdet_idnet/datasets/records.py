@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
+
 
 def leaves(dataset: Any) -> Iterator[Any]:
     """The data sets inside wrappers such as ConcatDataset and RepeatDataset."""
@@ -27,6 +29,15 @@ def leaf_of(dataset: Any, index: int) -> Any:
     if hasattr(dataset, '_get_ori_dataset_idx'):
         index = dataset._get_ori_dataset_idx(index)
     return leaf_of(dataset.dataset, index) if hasattr(dataset, 'dataset') else dataset
+
+
+def classes_of(leaf: Any) -> list[str]:
+    classes = leaf.metainfo.get('classes')
+    if isinstance(classes, str):
+        raise InputError(f'metainfo.classes must be a tuple: write ({classes!r},)')
+    if classes is None or not len(classes):
+        raise InputError(f'The data set of {leaf.ann_file} needs metainfo=dict(classes=(...))')
+    return list(classes)
 
 
 def records(leaf: Any) -> Iterator[dict]:

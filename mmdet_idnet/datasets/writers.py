@@ -1,13 +1,13 @@
 """Writes some of an annotation file's images in a form that MMDetection evaluates correctly."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
 
 from ..errors import InputError
-from .annotations import Annotations, labels_by_name
+from ..files import write_text
+from .annotations import Annotations, Boxes
 
 _FORMATS = {'.json': 'coco', '.txt': 'voc', '.odgt': 'odgt'}
 
@@ -25,25 +25,28 @@ def output_format(annotations: Annotations, out: Path) -> str:
     return wanted
 
 
-def write_subset(annotations: Annotations, images: np.ndarray, out: Path) -> None:
+def write_subset(
+    annotations: Annotations,
+    classes: list[str],
+    boxes: Boxes,
+    images: np.ndarray,
+    out: Path,
+    overwrite: bool,
+) -> None:
+    """`boxes` are labelled by their place in `classes`."""
     wanted = output_format(annotations, out)
     if wanted == 'coco':
-        text = json.dumps(_coco(annotations, images))
+        text = json.dumps(_coco(annotations, classes, boxes, images))
     elif wanted == 'voc':
         text = ''.join(annotations.images[index].id + '\n' for index in images)
     else:
         text = ''.join(annotations.source[index] + '\n' for index in images)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f'.{out.name}.{os.getpid()}')
-    partial.write_text(text, encoding='utf-8')
-    partial.replace(out)
+    write_text(out, text, overwrite)
 
 
-def _coco(annotations: Annotations, images: np.ndarray) -> dict:
-    """Category ids follow the file's order, and annotation ids start at 1: pycocotools takes an
+def _coco(annotations: Annotations, classes: list[str], boxes: Boxes, images: np.ndarray) -> dict:
+    """Category ids follow the classes, and annotation ids start at 1: pycocotools takes an
     id of 0 for "unmatched". Ignored and difficult boxes become `iscrowd`, the one flag it reads."""
-    classes = sorted(annotations.classes) if annotations.format == 'voc' else annotations.classes
-    boxes = labels_by_name(annotations, classes)
     boxes = boxes.take(np.isin(boxes.image, images) & (boxes.area > 0))
     numeric = all(image.has_number for image in annotations.images)
     ids = [int(image.id) if numeric else n for n, image in enumerate(annotations.images, 1)]
@@ -67,6 +70,7 @@ def _coco(annotations: Annotations, images: np.ndarray) -> dict:
         np.hstack([boxes.corners[:, :2], sides]),
         boxes.area,
         (boxes.ignored | boxes.difficult).astype(int),
+        boxes.mask,
     )
     rows = zip(*(column.tolist() for column in columns))
     return dict(
@@ -76,7 +80,8 @@ def _coco(annotations: Annotations, images: np.ndarray) -> dict:
             dict(
                 id=number, image_id=ids[image], category_id=label, bbox=box, area=area, iscrowd=flag
             )
-            for number, (image, label, box, area, flag) in enumerate(rows, 1)
+            | (dict(segmentation=mask) if mask else {})
+            for number, (image, label, box, area, flag, mask) in enumerate(rows, 1)
         ],
         categories=[dict(id=number, name=name) for number, name in enumerate(classes, 1)],
     )

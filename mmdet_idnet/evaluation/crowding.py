@@ -37,7 +37,7 @@ def _intersections(corners: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 def overlapping_pairs(boxes: Boxes, any_class: bool = False) -> Pairs:
     """The pairs in one image, and of one class unless `any_class`, with an IoU over 0."""
-    groups = boxes.image if any_class else boxes.image * 2**24 + boxes.label
+    groups = boxes.image * (boxes.label.max(initial=0) + 1) + (0 if any_class else boxes.label)
     order = np.lexsort((boxes.corners[:, 0], groups))
     found = _intersections(np.ascontiguousarray(boxes.corners[order]), groups[order])
     first, second = order[found[:, :2].T.astype(np.int64)]

@@ -21,7 +21,8 @@ class Detections(NamedTuple):
 
     @classmethod
     def of(cls, instances: InstanceData | dict) -> 'Detections':
-        scores = instances['scores'].float().cpu().numpy()
+        # mmcv's Soft-NMS scores a box with no area as NaN, from an IoU of 0 / 0. It ranks last.
+        scores = np.nan_to_num(instances['scores'].float().cpu().numpy())
         order = np.argsort(-scores, kind='stable')
         boxes, labels = instances['bboxes'].float().cpu().numpy(), instances['labels'].cpu().numpy()
         return cls(boxes[order], scores[order], labels[order])
@@ -30,7 +31,8 @@ class Detections(NamedTuple):
 class ImageTruth:
     """One image's objects, how much each is overlapped, and its ignored regions."""
 
-    def __init__(self, boxes: Boxes) -> None:
+    def __init__(self, boxes: Boxes, size: tuple[int, int] | None = None) -> None:
+        self.size = size  # (height, width)
         left_out = boxes.ignored | boxes.difficult
         self.objects, self.regions = boxes.take(~left_out), boxes.take(left_out)
         self.overlap = worst_overlap(overlapping_pairs(self.objects), len(self))
@@ -39,11 +41,22 @@ class ImageTruth:
         return len(self.objects.label)
 
     @classmethod
-    def from_arrays(cls, boxes: Sequence, labels: Sequence, ignored: Sequence) -> 'ImageTruth':
+    def from_arrays(
+        cls,
+        boxes: Sequence,
+        labels: Sequence,
+        ignored: Sequence,
+        size: tuple[int, int] | None = None,
+    ) -> 'ImageTruth':
         corners = np.array(boxes, np.float64).reshape(-1, 4)
         label, flags = np.array(labels, np.int64), np.array(ignored, bool)
         area = (corners[:, 2:] - corners[:, :2]).prod(1)
-        return cls(Boxes(np.zeros_like(label), label, corners, flags, np.zeros_like(flags), area))
+        image, difficult, masks = (
+            np.zeros_like(label),
+            np.zeros_like(flags),
+            np.full(len(label), None),
+        )
+        return cls(Boxes(image, label, corners, flags, difficult, area, masks), size)
 
     def iou(self, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """(K, G) with the objects of each box's own class."""
