@@ -1,19 +1,25 @@
 import json
+import multiprocessing
 
 import formats
 import numpy as np
 import pytest
 import torch
-from mmdet.evaluation import CocoMetric, VOCMetric
+from mmcv.ops import soft_nms
+from mmdet.datasets import LVISV1Dataset, OpenImagesDataset
+from mmdet.evaluation import CocoMetric, CrowdHumanMetric, VOCMetric, eval_map
+from tiny import random_boxes
 
+from mmdet_idnet.datasets import AnnotationDataset
 from mmdet_idnet.datasets.readers import read_annotations
 from mmdet_idnet.datasets.scenes import CLASSES, write_scenes
 from mmdet_idnet.evaluation import CrowdMetric
 from mmdet_idnet.evaluation.average_precision import PROTOCOLS
-from mmdet_idnet.evaluation.bootstrap import resampled_ap, resamples
+from mmdet_idnet.evaluation.bootstrap import interval, resampled_ap, resamples
 from mmdet_idnet.evaluation.diagnosis import second_labels
 from mmdet_idnet.evaluation.examples import marks
 from mmdet_idnet.evaluation.outcomes import Outcomes
+from mmdet_idnet.evaluation.splits import Split
 from mmdet_idnet.evaluation.truth import Detections, ImageTruth
 from mmdet_idnet.workflows.crowd_set import make_crowd_set
 
@@ -23,14 +29,14 @@ LEFT, RIGHT, FAR = [10, 10, 60, 50], [20, 10, 70, 50], [80, 0, 95, 20]
 def noisy_samples(path, classes, noise=2.0, copies=3):
     """Jittered copies of the truth, as a test loop gives them to a metric."""
     annotations, samples = read_annotations(path), []
-    for image, own in zip(
+    for image, truth in zip(
         annotations.images, annotations.boxes().by_image(len(annotations.images))
     ):
         boxes, left_out = (
-            torch.tensor(own.corners).float(),
-            torch.tensor(own.ignored | own.difficult),
+            torch.tensor(truth.corners).float(),
+            torch.tensor(truth.ignored | truth.difficult),
         )
-        labels = torch.tensor([classes.index(annotations.classes[c]) for c in own.label]).long()
+        labels = torch.tensor([classes.index(annotations.classes[c]) for c in truth.label]).long()
         found = boxes.repeat(copies, 1)
         found += noise * torch.randn_like(found)
         samples.append(
@@ -70,7 +76,7 @@ def test_ap_equals_the_stock_metric_on_all_images_and_on_the_crowd_file(tmp_path
 
     make_crowd_set(path, tmp_path / 'crowd.json', 0.3, False, False)
     ids = [int(image.id) for image in read_annotations(tmp_path / 'crowd.json').images]
-    subset = [own for own in samples if own['img_id'] in ids]
+    subset = [sample for sample in samples if sample['img_id'] in ids]
     stock = score(CocoMetric(str(tmp_path / 'crowd.json')), subset, CLASSES)
     assert 0 < ours['crowd_images'] == len(ids) < 20
     for key in ('mAP', 'mAP_50', 'mAP_75'):
@@ -140,15 +146,144 @@ def test_boxes_are_marked_and_second_labels_counted():
     assert [second_labels(found, truth, threshold) for threshold in (0.85, 0.8)] == [0, 1]
 
 
-def test_a_resample_equals_the_evaluator_on_the_repeated_images(scenes):
-    annotations = read_annotations(scenes / 'train.json')
-    truths = list(map(ImageTruth, annotations.boxes().by_image(8)))
-    found = [
-        Detections.of(own['pred_instances'])
-        for own in noisy_samples(scenes / 'train.json', CLASSES)
+def crowded_split(count):
+    """Objects, some of them beyond the image or ignored, and jittered copies of them all."""
+    truths, found = [], []
+    for _ in range(count):
+        boxes, labels = random_boxes(8, 60.0) - 10, torch.randint(2, (8,))
+        truths.append(
+            ImageTruth.from_arrays(boxes.tolist(), labels.tolist(), [0] * 6 + [1] * 2, (64, 64))
+        )
+        copies = boxes.repeat(3, 1) + 2 * torch.randn(24, 4)
+        copies[-2:, 2:] = (copies[-2:, :2] + copies[-2:, 2:]) / 2  # within an ignored box
+        found.append(
+            Detections.of(dict(bboxes=copies, labels=labels.repeat(3), scores=torch.rand(24)))
+        )
+    return found, truths
+
+
+@pytest.mark.parametrize('protocol', PROTOCOLS)
+def test_a_resample_equals_the_evaluator_on_the_repeated_images(protocol):
+    (found, truths), weights = crowded_split(20), resamples(20, 3)
+    values = resampled_ap(found, truths, weights, protocol)
+    for value, counts in zip(values, weights.astype(int), strict=True):
+        drawn = np.repeat(range(20), counts)
+        expected = PROTOCOLS[protocol]([truths[i] for i in drawn], 2)([found[i] for i in drawn])
+        assert value == pytest.approx(expected['mAP'], abs=1e-6)
+
+
+@pytest.mark.parametrize('protocol, mode', [('voc', '11points'), ('voc12', 'area')])
+def test_voc_ap_equals_eval_map_among_difficult_boxes(protocol, mode):
+    found, truths = crowded_split(20)
+    by_class = [[np.column_stack(f[:2])[f.labels == label] for label in (0, 1)] for f in found]
+    annotations = [
+        dict(
+            bboxes=t.objects.corners,
+            labels=t.objects.label,
+            bboxes_ignore=t.regions.corners,
+            labels_ignore=t.regions.label,
+        )
+        for t in truths
     ]
-    weights = resamples(8, 3)
-    for value, counts in zip(resampled_ap(found, truths, weights, 'coco'), weights.astype(int)):
-        drawn = np.repeat(range(8), counts)
-        expected = PROTOCOLS['coco']([truths[i] for i in drawn], 3)([found[i] for i in drawn])
-        assert value == pytest.approx(expected['mAP'])
+    settings = dict(logger='silent', nproc=1, use_legacy_coordinate=True, eval_mode=mode)
+    expected = [result['ap'] for result in eval_map(by_class, annotations, **settings)[1]]
+    assert [*PROTOCOLS[protocol](truths, 2).by_class(found).values()] == pytest.approx(expected)
+
+
+def test_crowdhuman_ap_equals_the_stock_metric_on_boxes_beyond_the_image(tmp_path):
+    lines, samples = [], []
+    for number, (found, truth) in enumerate(zip(*crowded_split(20))):
+        boxes = [
+            dict(tag=tag, **dict.fromkeys(['fbox', 'hbox'], [x1, y1, x2 - x1, y2 - y1]))
+            for tag, group in (('person', truth.objects), ('mask', truth.regions))
+            for x1, y1, x2, y2 in group.corners.tolist()
+        ]
+        lines.append(json.dumps(dict(ID=f'n{number}', gtboxes=boxes)))
+        columns = map(torch.from_numpy, found._replace(labels=0 * found.labels))
+        instances = dict(zip(('bboxes', 'scores', 'labels'), columns))
+        samples.append(dict(img_id=f'n{number}', ori_shape=(40, 48), pred_instances=instances))
+    path = tmp_path / 'val.odgt'
+    path.write_text('\n'.join(lines))
+    expected = score(CrowdHumanMetric(str(path), 'AP'), samples, ('person',))['mAP']
+    ours = score(CrowdMetric(str(path)), samples, ('person',))['mAP']
+    assert 0.2 < expected < 0.9 and ours == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize('protocol', PROTOCOLS)
+def test_a_region_with_no_class_excuses_a_detection_and_a_flat_one_is_false(protocol):
+    truths = [ImageTruth.from_arrays([LEFT, FAR], [0, -1], [0, 1], (64, 96))]
+    excused = detections(([82, 2, 88, 9], 0.9, 0), (LEFT, 0.8, 0))
+    flat = detections(([5, 64, 30, 64], 0.9, 0), (LEFT, 0.8, 0))
+    # CrowdHuman's trapezoids start at the first detection.
+    expected = [0, 0.25] if protocol == 'crowdhuman' else [1, 0.5]
+    for found, value in zip(([excused], [flat]), expected):
+        assert PROTOCOLS[protocol](truths, 1)(found)['mAP'] == pytest.approx(value)
+        assert resampled_ap(found, truths, np.ones((1, 1)), protocol) == pytest.approx([value])
+
+
+def test_flat_boxes_that_soft_nms_leaves_without_a_score_rank_last():
+    boxes = torch.tensor([[5.0, 64, 30, 64], [8, 64, 40, 64], LEFT])
+    kept = soft_nms(boxes, torch.tensor([0.7, 0.6, 0.5]), method='gaussian')[0]
+    assert kept.isnan().any()
+    found = dict(bboxes=kept[:, :4], scores=kept[:, 4], labels=torch.zeros(3).long())
+    truth = dict(bboxes=boxes[2:], labels=torch.tensor([0]))
+    result = score(
+        CrowdMetric(), [dict(img_id=1, pred_instances=found, gt_instances=truth)], ('a',)
+    )
+    assert (result['mAP'], result['F1']) == pytest.approx((1 / 2, 2 / 3))
+
+
+def test_voc_coordinates_are_cut_to_whole_pixels_as_the_stock_data_set_does(tmp_path):
+    split, xml = formats.write_voc(tmp_path), tmp_path / 'Annotations/b.xml'
+    samples = noisy_samples(split, ('cat', 'dog'), 0, 1)[1:2]
+    samples[0]['pred_instances']['bboxes'][0, 2] = 35  # 26 of the object's 51 columns
+    xml.write_text(xml.read_text().replace('<xmax>61<', '<xmax>61.9<').replace('51<', '51.9<'))
+    result = score(CrowdMetric(str(split)), samples, ('cat', 'dog'), dataset_type='VOC2007')
+    assert result['mAP'] == 1
+
+
+def test_too_few_images_give_no_interval():
+    def bounds(found, truths):
+        return interval(resampled_ap(found, truths, resamples(len(truths)), 'coco'))
+
+    found, truths = crowded_split(20)
+    low, high = bounds(found, truths)
+    assert low < high and bounds(found[:19], truths[:19]) is None
+    assert bounds(found, truths[:1] + [ImageTruth.from_arrays([], [], [])] * 19) is None
+
+
+@pytest.mark.parametrize('protocol', ['coco', 'voc'])
+def test_a_forked_worker_gives_the_figures_of_its_parent(protocol):
+    found, truths = crowded_split(20)
+    evaluate, context = PROTOCOLS[protocol](truths, 2), multiprocessing.get_context('fork')
+    cases = found, [Detections(*(column[:0] for column in image)) for image in found]
+    expected, queue = list(map(evaluate, cases)), context.Queue()
+    context.Process(target=lambda: queue.put(list(map(evaluate, cases))), daemon=True).start()
+    assert queue.get(timeout=60) == list(map(pytest.approx, expected))
+
+
+def test_a_split_has_the_protocol_of_its_evaluator_or_else_of_its_data(tmp_path):
+    formats.write_images(tmp_path)
+    files = dict(
+        coco=formats.write_json(tmp_path / 'a.json', formats.coco(('cat', 'dog', 'person'))),
+        voc=formats.write_voc(tmp_path),
+        crowdhuman=formats.write_odgt(tmp_path / 'a.odgt'),
+    )
+    for protocol, path in files.items():
+        classes = dict(classes=('cat', 'person'))
+        dataset = AnnotationDataset(str(path), classes, str(tmp_path), test_mode=True)
+        assert Split('val', dataset, [0], dict(type='CrowdMetric')).protocol == protocol
+    for protocol, evaluator in dict(
+        voc12=dict(type='mmdet.VOCMetric', eval_mode='area'),
+        coco=[dict(type='DumpDetResults'), dict(type=CocoMetric)],
+        voc=dict(type='CrowdMetric', protocol='voc'),
+    ).items():
+        assert Split('val', dataset, [0], evaluator).protocol == protocol
+
+
+def test_open_images_and_lvis_get_no_ap_of_another_kind():
+    for dataset in (OpenImagesDataset('', '', '', lazy_init=True), LVISV1Dataset(lazy_init=True)):
+        with pytest.raises(ValueError, match='AP of its own'):
+            Split('val', dataset, []).protocol  # noqa: B018
+    with pytest.raises(ValueError, match='AP of its own'):
+        score(CrowdMetric(), [], ('cat',), dataset_type='oid_v6')

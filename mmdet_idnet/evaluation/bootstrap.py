@@ -10,20 +10,32 @@ import numba
 import numpy as np
 
 from .average_precision import PROTOCOLS
-from .outcomes import judge
 from .truth import Detections, ImageTruth
 
+# With fewer, the resamples repeat so few images that their spread says little: one gives none.
+MIN_IMAGES = 20
+_RESAMPLES = 500  # which leaves a dozen beyond each end of a 95% interval
 
-def resamples(num_images: int, count: int = 500) -> np.ndarray:
-    """(count, images) how often each image is drawn. Seeded, so that methods are paired."""
+
+def resamples(num_images: int, count: int = _RESAMPLES) -> np.ndarray:
+    """(count, images) how often each image is drawn. Seeded, so that methods are paired.
+
+    Below MIN_IMAGES there are no rows, so whatever is computed from them has no `interval`.
+    """
+    if num_images < MIN_IMAGES:
+        return np.zeros((0, num_images))
     chances = np.full(num_images, 1 / num_images)
     return np.random.default_rng(0).multinomial(num_images, chances, count).astype(np.float64)
 
 
 def interval(values: np.ndarray) -> list[float] | None:
-    """The central 95% of the values that are defined."""
-    values = values[~np.isnan(values)]
-    return np.percentile(values, [2.5, 97.5]).tolist() if len(values) else None
+    """The central 95% of one value a resample.
+
+    None if any is NaN: a resample then drew none of the objects, so a handful of images hold all.
+    """
+    if not len(values) or np.isnan(values).any():
+        return None
+    return np.percentile(values, [2.5, 97.5]).tolist()
 
 
 @numba.njit(cache=True)
@@ -51,6 +63,29 @@ def _weighted_ap(
     return result
 
 
+@numba.njit(cache=True)
+def _weighted_area(
+    image: np.ndarray, hit: np.ndarray, objects: np.ndarray, weights: np.ndarray, envelope: bool
+) -> np.ndarray:
+    """The same over the whole curve: under its envelope, or by trapezoids from its first point."""
+    result = np.full(len(weights), np.nan)
+    for sample, weight in enumerate(weights):
+        total = (weight * objects).sum()
+        if total == 0:
+            continue
+        drawn = np.repeat(hit, weight[image].astype(np.int64))
+        precision = np.cumsum(drawn) / np.arange(1, len(drawn) + 1)
+        area, best = 0.0, 0.0
+        for k in range(len(drawn) - 1, -1, -1):
+            best = max(best, precision[k])
+            if drawn[k] and envelope:
+                area += best
+            elif drawn[k] and k > 0:
+                area += (precision[k - 1] + precision[k]) / 2
+        result[sample] = area / total
+    return result
+
+
 def resampled_ap(
     detections: Sequence[Detections],
     truths: Sequence[ImageTruth],
@@ -58,19 +93,12 @@ def resampled_ap(
     protocol: str,
 ) -> np.ndarray:
     """Mean AP in each resample; NaN in one that drew no objects."""
-    thresholds, recall_points = PROTOCOLS[protocol].thresholds, PROTOCOLS[protocol].recall_points
-    judged = [judge(found, truth, thresholds) for found, truth in zip(detections, truths)]
-    order = np.argsort(-np.concatenate([found.scores for found in detections]), kind='stable')
-    hits = np.hstack([matches >= 0 for matches, _ in judged])[:, order]
-    counts = np.hstack([counts for _, counts in judged])[:, order]
-    labels = np.concatenate([found.labels for found in detections])[order]
-    image = np.repeat(np.arange(len(truths)), [len(found.scores) for found in detections])[order]
-
-    values = []
-    for label in np.unique(np.concatenate([truth.objects.label for truth in truths])):
-        objects = np.array([(truth.objects.label == label).sum() for truth in truths], np.float64)
-        for hit, count in zip(hits, counts):
-            rows = count & (labels == label)
-            values.append(_weighted_ap(image[rows], hit[rows], objects, weights, recall_points))
-    table = np.ma.masked_invalid(np.reshape(values, (-1, len(weights))))
-    return table.mean(0).filled(np.nan)
+    rules, values = PROTOCOLS[protocol], []
+    for image, hit, objects in rules.ranked(detections, truths) if len(weights) else ():
+        if rules.recall_points is None:
+            values.append(_weighted_area(image, hit, objects, weights, rules.envelope))
+        else:
+            values.append(_weighted_ap(image, hit, objects, weights, rules.recall_points))
+    if not values:
+        return np.full(len(weights), np.nan)
+    return np.ma.masked_invalid(values).mean(0).filled(np.nan)

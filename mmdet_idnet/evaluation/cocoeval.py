@@ -26,7 +26,7 @@ class CocoTruth:
     def __init__(
         self, sizes: Sequence[tuple[int, int]], num_classes: int, annotations: list[dict]
     ) -> None:
-        self.content = dict(
+        self.content: dict = dict(
             info={},
             images=[dict(id=n, height=h, width=w) for n, (h, w) in enumerate(sizes, 1)],
             categories=[dict(id=n + 1, name=str(n)) for n in range(num_classes)],

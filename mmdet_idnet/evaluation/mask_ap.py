@@ -48,6 +48,7 @@ def mask_ap(split: Split, found: Sequence[tuple[list[dict], np.ndarray, np.ndarr
                     f'{split.paths[position]} has an object with no segmentation, '
                     'so masks cannot be scored'
                 )
+        scores = np.nan_to_num(scores)  # as in `Detections.of`
         for mask, score, label in zip(masks, scores.tolist(), labels.tolist(), strict=True):
             ids = dict(image_id=position + 1, category_id=label + 1)
             results.append(dict(ids, segmentation=_as_text(mask), score=score))

@@ -1,18 +1,24 @@
 """CrowdMetric: AP on all images and on the crowded ones, crowd recall, F1 and counting error."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
+from mmengine.fileio import get_local_path
 from mmengine.logging import print_log
 
-from ..datasets.annotations import labels_by_name
+from ..datasets.annotations import Boxes, labels_by_name
 from ..datasets.readers import id_key, read_annotations
 from ..errors import InputError
 from .average_precision import PROTOCOLS
 from .crowding import CROWD_IOU
 from .outcomes import OVERLAPS, Outcomes
+from .protocols import BY_FORMAT, check_protocol, unsupported
+from .stock_metric import StockMetric
 from .truth import Detections, ImageTruth
 
 
@@ -40,8 +46,13 @@ class CrowdMetric(BaseMetric):
     Args:
         ann_file: the data set's COCO, VOC or CrowdHuman annotations. With None the truth comes
             from the samples, so the pipeline must have LoadAnnotations after Resize.
-        protocol: 'coco' or 'voc', the kind of AP. By default 'voc' for VOC data, else 'coco'.
+        protocol: the kind of AP: 'coco', 'voc', 'voc12' or 'crowdhuman'. By default the data's.
         iou_thr: an image is crowded if two objects of one class overlap by more.
+        classwise: adds each class's AP, of that kind.
+        format_only: writes results and scores nothing, so `ann_file` need only list images.
+        outfile_prefix: results go to `<outfile_prefix>.bbox.json`, with the ids of `ann_file`.
+        stock_options: any other of CocoMetric's, such as `metric=['bbox', 'segm']`. It then runs
+            as well, and its figures keep their own names.
     """
 
     default_prefix = 'bbox'
@@ -53,67 +64,124 @@ class CrowdMetric(BaseMetric):
         iou_thr: float = CROWD_IOU,
         collect_device: str = 'cpu',
         prefix: str | None = None,
+        classwise: bool = False,
+        format_only: bool = False,
+        outfile_prefix: str | None = None,
+        backend_args: dict | None = None,
+        **stock_options: Any,
     ) -> None:
         super().__init__(collect_device, prefix)
-        if protocol not in (None, *PROTOCOLS):
-            raise InputError(f"CrowdMetric: protocol must be 'coco' or 'voc', not {protocol!r}")
         if not 0 <= iou_thr < 1:
             raise InputError(f'CrowdMetric: iou_thr must lie in [0, 1), not {iou_thr}')
-        self.annotations = None if ann_file is None else read_annotations(ann_file)
-        self.protocol, self.iou_thr = protocol, iou_thr
+        if format_only and outfile_prefix is None:
+            raise InputError('CrowdMetric: format_only needs an outfile_prefix to write to')
+        if outfile_prefix is not None and ann_file is None:
+            raise InputError('CrowdMetric: outfile_prefix needs an ann_file, to take the ids from')
+        self.annotations = None
+        if ann_file is not None:
+            with get_local_path(ann_file, backend_args=backend_args) as path:
+                self.annotations = read_annotations(path, allow_unlabelled=format_only)
+            self.annotations.path = Path(ann_file)
+        self.protocol = None if protocol is None else check_protocol(protocol)
+        self.iou_thr, self.classwise = iou_thr, classwise
+        self.format_only, self.outfile_prefix = format_only, outfile_prefix
+        self.runs_stock = bool(stock_options)
+        self.stock = None
+        if stock_options or classwise or outfile_prefix is not None:
+            self.stock = StockMetric(dict(stock_options, classwise=classwise))
+
+    def _protocol(self) -> str:
+        if self.protocol is not None:
+            return self.protocol
+        if self.annotations is not None:
+            return BY_FORMAT[self.annotations.format]
+        if str(self.dataset_meta.get('dataset_type')).startswith('oid'):
+            raise unsupported('OpenImages')
+        return 'voc' if 'dataset_type' in self.dataset_meta else 'coco'  # as VOCDataset sets it
 
     def process(self, data_batch: object, data_samples: Sequence[dict]) -> None:
+        self._protocol()  # a refusal comes at the first batch
         for sample in data_samples:
-            found = Detections.of(sample['pred_instances'])
-            self.results.append((id_key(sample['img_id']), found, self._own_truth(sample)))
-
-    def _own_truth(self, sample: dict) -> ImageTruth | None:
-        objects, regions = sample.get('gt_instances', {}), sample.get('ignored_instances', {})
-        if 'labels' not in objects:
+            objects = sample.get('gt_instances', {})
+            result = dict(
+                id=id_key(sample['img_id']),
+                size=sample.get('ori_shape'),
+                found=Detections.of(sample['pred_instances']),
+                labels=objects['labels'].tolist() if 'labels' in objects else [],
+            )
             if self.annotations is None:
-                raise InputError(
-                    'CrowdMetric needs an ann_file, or LoadAnnotations in the pipeline'
-                )
-            return None
-        parts = [part for part in (objects, regions) if 'labels' in part]
-        boxes = torch.cat([getattr(part['bboxes'], 'tensor', part['bboxes']) for part in parts])
-        labels = torch.cat([part['labels'] for part in parts]).tolist()
-        ignored = [index >= len(objects['labels']) for index in range(len(labels))]
-        return ImageTruth.from_arrays(boxes.tolist(), labels, ignored)
+                result['truth'] = _sample_truth(sample)
+            if self.stock is not None:
+                result['stock'] = self.stock.result(sample)
+            self.results.append(result)
 
-    def _file_truths(self, results: list) -> list[ImageTruth]:
+    def _file_boxes(self, results: list[dict], classes: list[str]) -> list[Boxes]:
+        """Each result's true boxes. Raises if the file is not the data set's."""
         assert self.annotations is not None
         images, path = self.annotations.images, self.annotations.path
-        boxes = labels_by_name(self.annotations, list(self.dataset_meta['classes']))
+        boxes = labels_by_name(self.annotations, classes)
+        if self.annotations.format == 'voc' and 'dataset_type' in self.dataset_meta:
+            # VOCDataset cuts the file's coordinates to whole pixels.
+            boxes = boxes._replace(corners=np.trunc(boxes.corners + 1) - 1)
         by_id = dict(zip((image.id for image in images), boxes.by_image(len(images))))
-        for key, _, own in results:
+        for result in results:
+            key = result['id']
             if key not in by_id:
                 raise InputError(f"{path} has no image {key}: is it the data set's ann_file?")
-            if own and not set(own.objects.label) <= set(by_id[key].label):
+            if not set(result['labels']) <= set(by_id[key].label):
                 raise InputError(
                     f'{path} and the data set disagree on the classes in image {key}. Use the '
                     "data set's ann_file, and list metainfo.classes in that file's order."
                 )
         if len(results) < len(images):
             print_log(f'Evaluating {len(results)} of the {len(images)} images in {path}', 'current')
-        return [ImageTruth(by_id[key]) for key, _, _ in results]
+        return [by_id[result['id']] for result in results]
 
     def compute_metrics(self, results: list) -> dict[str, float]:
-        detections = [Detections(*found) for _, found, _ in results]  # gathered as plain tuples
+        classes, protocol = list(self.dataset_meta['classes']), self._protocol()
+        stock_results = [result.get('stock') for result in results]
         if self.annotations is None:
-            truths, is_voc = [own for _, _, own in results], 'dataset_type' in self.dataset_meta
+            truths = [result['truth'] for result in results]
         else:
-            truths, is_voc = self._file_truths(results), self.annotations.format == 'voc'
-        protocol = self.protocol or ('voc' if is_voc else 'coco')
-        num_classes = len(self.dataset_meta['classes'])
+            if self.format_only:  # the file may lack the boxes that the data set has
+                results = [dict(result, labels=[]) for result in results]
+            boxes = self._file_boxes(results, classes)
+            if self.stock is not None and self.outfile_prefix is not None:
+                self.stock.write(stock_results, self.annotations, classes, self.outfile_prefix)
+            if self.format_only:
+                return {}
+            truths = list(map(ImageTruth, boxes, (result['size'] for result in results)))
+        detections = [Detections(*result['found']) for result in results]  # gathered as tuples
 
-        outcomes = Outcomes(detections, truths)
+        evaluate, outcomes = PROTOCOLS[protocol](truths, len(classes)), Outcomes(detections, truths)
         recalls = {
             f'crowd_recall@{overlap}': outcomes.crowd_recall(overlap) for overlap in OVERLAPS
         }
-        return {
-            **PROTOCOLS[protocol](truths, num_classes)(detections),
-            **crowd_ap(detections, truths, protocol, num_classes, self.iou_thr),
+        values = {
+            **evaluate(detections),
+            **crowd_ap(detections, truths, protocol, len(classes), self.iou_thr),
             **{key: value for key, value in recalls.items() if value is not None},
             **outcomes.at(outcomes.best_threshold()),
         }
+        if self.classwise and protocol != 'coco':
+            by_class = evaluate.by_class(detections)
+            values |= {f'{classes[label]}_precision': ap for label, ap in by_class.items()}
+        if self.stock is not None and (self.runs_stock or self.classwise and protocol == 'coco'):
+            values |= self.stock.scores(stock_results, truths, classes)
+        return values
+
+    def evaluate(self, size: int) -> dict[str, float]:
+        """Takes our prefix off the stock figures, which `save_best` may name."""
+        values = super().evaluate(size)
+        return {key.replace(f'{self.prefix}/coco/', 'coco/', 1): values[key] for key in values}
+
+
+def _sample_truth(sample: dict) -> ImageTruth:
+    objects, regions = sample.get('gt_instances', {}), sample.get('ignored_instances', {})
+    if 'labels' not in objects:
+        raise InputError('CrowdMetric needs an ann_file, or LoadAnnotations in the pipeline')
+    groups = [group for group in (objects, regions) if 'labels' in group]
+    boxes = torch.cat([getattr(group['bboxes'], 'tensor', group['bboxes']) for group in groups])
+    labels = torch.cat([group['labels'] for group in groups]).tolist()
+    ignored = [index >= len(objects['labels']) for index in range(len(labels))]
+    return ImageTruth.from_arrays(boxes.tolist(), labels, ignored, sample.get('ori_shape'))

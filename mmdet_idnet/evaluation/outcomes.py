@@ -7,7 +7,7 @@ import numpy as np
 from ..matching import match
 from .truth import Detections, ImageTruth
 
-OVERLAPS = tuple(step / 10 for step in range(8))
+OVERLAPS = tuple(step / 10 for step in range(8))  # above 0.7 too few objects are left to measure
 _HALF = np.array([0.5])
 
 
@@ -33,7 +33,7 @@ class Outcomes:
             found_at[-1][matches[matches >= 0]] = found.scores[matches >= 0]
         self.true_counts = np.array([len(truth) for truth in truths])
         # One entry a detection:
-        self.image = np.repeat(np.arange(len(truths)), [len(own) for own in scores])
+        self.image = np.repeat(np.arange(len(truths)), list(map(len, scores)))
         self.scores, self.correct = np.concatenate(scores), np.concatenate(correct)
         # One entry an object. `found_at` is its detection's score, or -1.
         self.found_at = np.concatenate(found_at)

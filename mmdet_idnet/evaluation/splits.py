@@ -1,18 +1,18 @@
 """The images that a comparison tunes on and reports on."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import cv2
 import numpy as np
-from mmdet.datasets import XMLDataset
 from mmengine.config import Config
 
 from ..datasets.checks import build_dataset, class_names
-from ..datasets.records import image_files, leaf_of, leaves
+from ..datasets.records import image_files, leaf_of
 from ..errors import InputError
+from .protocols import protocol_of
 from .truth import ImageTruth
 
 
@@ -21,11 +21,12 @@ class Split:
     name: str
     dataset: Any
     indices: list[int]
+    evaluator: Any = None  # the config's, which says what kind of AP its user goes by
 
     @classmethod
     def of(cls, cfg: Config, name: str) -> 'Split':
         dataset = build_dataset(cfg[f'{name}_dataloader']['dataset'])
-        return cls(name, dataset, list(range(len(dataset))))
+        return cls(name, dataset, list(range(len(dataset))), cfg.get(f'{name}_evaluator'))
 
     @property
     def classes(self) -> list[str]:
@@ -33,7 +34,8 @@ class Split:
 
     @property
     def protocol(self) -> str:
-        return 'voc' if isinstance(next(leaves(self.dataset)), XMLDataset) else 'coco'
+        """A key of PROTOCOLS. Raises for data whose own kind of AP is not among them."""
+        return protocol_of(self.dataset, self.evaluator)
 
     def record(self, position: int) -> dict:
         return self.dataset.get_data_info(self.indices[position])
@@ -86,10 +88,12 @@ class Split:
         """From the data set's records, which no pipeline has resized."""
         keys, truths = ('bbox', 'bbox_label', 'ignore_flag'), []
         for position in range(len(self.indices)):
-            instances = self.record(position).get('instances', ())
-            truths.append(
-                ImageTruth.from_arrays(*([box[key] for box in instances] for key in keys))
+            record = self.record(position)
+            boxes, labels, ignored = (
+                [box[key] for box in record.get('instances', ())] for key in keys
             )
+            size = (record['height'], record['width']) if 'height' in record else None
+            truths.append(ImageTruth.from_arrays(boxes, labels, ignored, size))
         if not any(map(len, truths)):
             raise InputError(f'The split "{self.name}" has no labelled objects to score against')
         return truths
@@ -107,14 +111,14 @@ def tuning_and_report_splits(cfg: Config) -> tuple[Split, Split, str]:
     unseen = [index for index, path in zip(last.indices, last.paths) if path not in shared]
     if unseen:
         note = f'Tuned on val, reported on test less the {len(shared)} images that are also in val.'
-        return first, Split('test', last.dataset, unseen), note
+        return first, replace(last, indices=unseen), note
     if len(first.indices) < 2:
         raise InputError('The config has one split with one image: a comparison needs at least two')
     halves = np.array_split(np.random.default_rng(0).permutation(first.indices), 2)
     tuning, report = (sorted(half.tolist()) for half in halves)
     return (
-        Split(f'half of {first.name}', first.dataset, tuning),
-        Split(f'other half of {first.name}', first.dataset, report),
+        replace(first, name=f'half of {first.name}', indices=tuning),
+        replace(first, name=f'other half of {first.name}', indices=report),
         'The config has one split, so it was divided at random: tuned on one half, reported on '
         'the other.',
     )
