@@ -1,6 +1,6 @@
 """Determinantal point processes in place of NMS. Importing this package registers its types."""
 
-from .stack import require_mmdetection
+from .requirements import require_mmdetection
 
 require_mmdetection()
 

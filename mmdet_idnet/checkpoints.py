@@ -3,25 +3,30 @@
 import codecs
 import collections
 import pickle
+import re
 import types
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from mmengine.config import ConfigDict
-from mmengine.logging import HistoryBuffer
+from mmengine.logging import HistoryBuffer, print_log
 from mmengine.utils import digit_version
 
-from .errors import InputError
+from .datasets.names import name_key
+from .errors import InputError, blaming
 
 _HAS_ALLOW_LIST = digit_version(torch.__version__) >= digit_version('2.6.0')
 
 
-def _statistic(owner: object, name: str) -> object:
+def _statistic(neededer: object, name: str) -> object:
     """Stands in for `getattr`, by which a HistoryBuffer's methods are pickled."""
-    if owner is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
-        raise pickle.UnpicklingError(f'getattr({owner!r}, {name!r}) is not allowed')
-    return getattr(owner, name)
+    if neededer is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
+        raise pickle.UnpicklingError(f'getattr({neededer!r}, {name!r}) is not allowed')
+    return getattr(neededer, name)
 
 
 def _stored_types() -> dict[str, Any]:
@@ -40,7 +45,7 @@ def _stored_types() -> dict[str, Any]:
 
 
 def allow_mmengine_types() -> None:
-    """Let torch's safe loader, the default since 2.6, open MMEngine's own checkpoints."""
+    """Let torch's safe loader, the default since 2.6, open MMEngine's needed checkpoints."""
     if _HAS_ALLOW_LIST:
         named = [(value, name) for name, value in _stored_types().items()]
         dtypes = [type(np.dtype(code)) for code in ('f4', 'f8', 'i4', 'i8', 'u1')]
@@ -48,7 +53,7 @@ def allow_mmengine_types() -> None:
 
 
 class _AllowListUnpickler(pickle.Unpickler):
-    """For a torch whose safe loader takes no further types: its own list, and ours."""
+    """For a torch whose safe loader takes no further types: its needed list, and ours."""
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {
@@ -63,7 +68,32 @@ class _AllowListUnpickler(pickle.Unpickler):
         return allowed[key]
 
 
-def read_checkpoint(path: str) -> dict:
+def is_whole(path: Path) -> bool:
+    """torch writes a zip file, whose index comes last. Its older format has none to look for."""
+    if not path.is_file():
+        return False
+    with path.open('rb') as file:
+        start = file.read(2)
+    return start[:1] == pickle.PROTO or zipfile.is_zipfile(path)
+
+
+def check_whole(path: Path) -> None:
+    if not path.is_file():
+        raise InputError(f'{path}: no such file')
+    if not is_whole(path):
+        raise InputError(f'{path} is cut short, or is not a checkpoint')
+
+
+def periodic_checkpoints(folder: Path) -> list[Path]:
+    """Those that a CheckpointHook has saved in the folder, the latest first."""
+    names = {
+        path: re.fullmatch(r'(?:iter|epoch)_(\d+)', path.stem) for path in folder.glob('*.pth')
+    }
+    steps = {path: int(name[1]) for path, name in names.items() if name}
+    return sorted(steps, key=steps.__getitem__, reverse=True)
+
+
+def read_checkpoint(path: str | Path) -> dict:
     """A local checkpoint on the CPU, as a dict with `state_dict` and `meta`."""
     if _HAS_ALLOW_LIST:
         allow_mmengine_types()
@@ -75,10 +105,9 @@ def read_checkpoint(path: str) -> dict:
             load=lambda file, **options: _AllowListUnpickler(file, **options).load(),
         )
         loader = dict(pickle_module=restricted)
-    try:
+    check_whole(Path(path))
+    with blaming(f'{path} is not a checkpoint that can be read safely'):
         checkpoint = torch.load(path, map_location='cpu', **loader)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError, KeyError) as error:
-        raise InputError(f'{path} is not a checkpoint that can be read safely: {error}') from error
     state = checkpoint.get('state_dict', checkpoint) if isinstance(checkpoint, dict) else None
     if not isinstance(state, dict) or not all(torch.is_tensor(v) for v in state.values()):
         raise InputError(f'{path} holds no state_dict')
@@ -87,27 +116,61 @@ def read_checkpoint(path: str) -> dict:
 
 
 def check_fit(model: torch.nn.Module, given: dict, name: str) -> None:
-    """Raise unless the state dict `given` holds exactly the model's W_c. MMEngine only warns."""
+    """Raise unless the state dict `given` holds exactly the detector. MMEngine only warns."""
 
     def detector_weights(state: dict) -> dict:
         shapes = {key.removeprefix('module.'): tuple(value.shape) for key, value in state.items()}
         return {
             key: shape
             for key, shape in shapes.items()
-            if not key.startswith('roi_head.rin.') and not key.endswith('num_batches_tracked')
+            if '_head.rin.' not in key and not key.endswith('num_batches_tracked')
         }
 
-    own, given = detector_weights(model.state_dict()), detector_weights(given)
+    needed, given = detector_weights(model.state_dict()), detector_weights(given)
     problems = [
         *(
-            f'{key} is {given[key]} there and {own[key]} in the config'
-            for key in own
-            if given.get(key, own[key]) != own[key]
+            f'{key} is {given[key]} there and {needed[key]} in the config'
+            for key in needed
+            if given.get(key, needed[key]) != needed[key]
         ),
-        *(f'{key} is missing' for key in own if key not in given),
-        *(f'{key} has no place in the model' for key in given if key not in own),
+        *(f'{key} is missing' for key in needed if key not in given),
+        *(f'{key} has no place in the model' for key in given if key not in needed),
     ]
     if problems:
         more = f' (and {len(problems) - 3} more)' if len(problems) > 3 else ''
-        hint = '. The number of classes differs' if '.fc_cls.' in problems[0] else ''
+        hint = (
+            '. The number of classes differs'
+            if 'cls' in problems[0] and 'there' in problems[0]
+            else ''
+        )
         raise InputError(f'{name} does not fit the config: {"; ".join(problems[:3])}{more}{hint}')
+
+
+def trained_classes(meta: dict) -> Sequence[str] | None:
+    """The class names in a checkpoint's meta, wherever its version of MMDetection put them."""
+    stored = {key.lower(): value for key, value in (meta.get('dataset_meta') or meta).items()}
+    names = stored.get('classes')
+    return [names] if isinstance(names, str) else names
+
+
+def check_class_names(expected: Sequence[str] | None, classes: Sequence[str], source: str) -> None:
+    """Labels are places in a list, so `classes` must name what `source` has, in its order."""
+    if expected is None or not len(expected):
+        print_log(f'{source} stores no class names, so their order cannot be checked', 'current')
+        return
+
+    def spelt_alike(names: Sequence[str]) -> list[str]:
+        keys = [name_key(str(name).replace('_', ' ')) for name in names]
+        return keys if len(set(keys)) == len(keys) else list(map(str, names))
+
+    wanted, given = spelt_alike(expected), spelt_alike(classes)
+    if wanted != given:
+        advice = (
+            f'Use that order in metainfo.classes: {tuple(expected)}'
+            if sorted(wanted) == sorted(given)
+            else 'Use the data and the class names that the detector was trained on'
+        )
+        raise InputError(
+            f'{source} was trained on the classes {list(expected)}, but the data has '
+            f'{list(classes)}, so labels would mean other classes. {advice}'
+        )

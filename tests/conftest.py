@@ -6,7 +6,7 @@ import torch
 from mmengine.registry import init_default_scope
 from tiny import save_checkpoint, tiny_config, train
 
-from mmdet_idnet.benchmark.interfaces import stock_config
+from mmdet_idnet.benchmark.whole_model import stock_config
 from mmdet_idnet.datasets.scenes import write_scenes
 
 

@@ -12,11 +12,11 @@ from tiny import random_boxes
 from mmdet_idnet.models import InstanceDetectionLoss, LDDPLoss, SecondLookLoss, SparseScoreLoss
 from mmdet_idnet.models.losses.instance_detection import representatives, subset_loss
 from mmdet_idnet.models.losses.sparse_score import sparse_score_loss
-from mmdet_idnet.models.losses.truth import Truth
+from mmdet_idnet.models.losses.targets import Targets
 
 NOTHING = torch.zeros(0, 4)
-NO_TRUTH = Truth(NOTHING, torch.zeros(0).long(), NOTHING)
-TWO = Truth(torch.tensor([[0.0, 0, 20, 20], [8, 0, 28, 20]]), torch.tensor([0, 1]), NOTHING)
+NO_TRUTH = Targets(NOTHING, torch.zeros(0).long(), NOTHING)
+TWO = Targets(torch.tensor([[0.0, 0, 20, 20], [8, 0, 28, 20]]), torch.tensor([0, 1]), NOTHING)
 
 
 def subsets(items):
@@ -120,20 +120,22 @@ def test_matching_is_optimal_where_greedy_is_not():
 
 
 def test_a_crowd_of_200_is_sampled_and_uncovered_objects_join():
-    truth = Truth(random_boxes(200, 600), torch.zeros(200).long(), NOTHING)
-    boxes = truth.boxes[:100].repeat(20, 1) + torch.rand(2000, 4) / 4
+    targets = Targets(random_boxes(200, 600), torch.zeros(200).long(), NOTHING)
+    boxes = targets.boxes[:100].repeat(20, 1) + torch.rand(2000, 4) / 4
     candidates = InstanceData(
         bboxes=boxes, labels=torch.zeros(2000).long(), scores=torch.rand(2000)
     )
-    chosen = InstanceDetectionLoss().sample(candidates, truth)
+    chosen = InstanceDetectionLoss().sample(candidates, targets)
     assert len(chosen) == 128
-    assert (bbox_overlaps(chosen.bboxes, truth.boxes).amax(0) > 0.9).sum() == 32
+    assert (bbox_overlaps(chosen.bboxes, targets.boxes).amax(0) > 0.9).sum() == 32
 
 
 def test_identical_representatives_give_a_finite_id_loss():
-    truth = Truth(TWO.boxes[[0, 0]], torch.zeros(2).long(), NOTHING)
-    outputs = InstanceData(bboxes=truth.boxes, labels=truth.labels, embeddings=torch.ones(2, 3))
-    assert all(value.isfinite() for value in InstanceDetectionLoss()(outputs, truth, 100).values())
+    targets = Targets(TWO.boxes[[0, 0]], torch.zeros(2).long(), NOTHING)
+    outputs = InstanceData(bboxes=targets.boxes, labels=targets.labels, embeddings=torch.ones(2, 3))
+    assert all(
+        value.isfinite() for value in InstanceDetectionLoss()(outputs, targets, 100).values()
+    )
 
 
 # Two RoIs on objects, a copy of the first, and two overlapping background RoIs.
@@ -178,9 +180,11 @@ def test_a_class_table_that_is_no_kernel_still_gives_a_finite_lddp_loss():
 @pytest.mark.parametrize('loss', [SparseScoreLoss(), LDDPLoss()])
 def test_rois_on_an_ignored_region_change_no_score_loss(loss):
     logits = torch.randn(5, 3)
-    truth = TWO._replace(ignored_boxes=torch.tensor([[0.0, 0, 30, 30], [54, 0, 99, 99]]))
-    assert loss(rois_of(LDDP_ROIS, logits), truth) == loss(rois_of(LDDP_ROIS[:3], logits[:3]), TWO)
-    assert loss(rois_of(LDDP_ROIS, logits), truth) != loss(rois_of(LDDP_ROIS, logits), TWO)
+    targets = TWO._replace(ignored_boxes=torch.tensor([[0.0, 0, 30, 30], [54, 0, 99, 99]]))
+    assert loss(rois_of(LDDP_ROIS, logits), targets) == loss(
+        rois_of(LDDP_ROIS[:3], logits[:3]), TWO
+    )
+    assert loss(rois_of(LDDP_ROIS, logits), targets) != loss(rois_of(LDDP_ROIS, logits), TWO)
 
 
 def look_outputs(boxes, logits, embeddings):
@@ -195,16 +199,18 @@ def look_outputs(boxes, logits, embeddings):
 
 
 def test_a_perfect_second_look_has_no_loss_and_ignored_candidates_add_none():
-    truth = Truth(TWO.boxes, torch.zeros(2).long(), LDDP_ROIS[3:])
+    targets = Targets(TWO.boxes, torch.zeros(2).long(), LDDP_ROIS[3:])
     boxes = torch.cat([TWO.boxes, LDDP_ROIS[3:]])
     outputs = look_outputs(boxes, torch.full((4,), 20.0), torch.eye(4))
-    assert sum(SecondLookLoss()(outputs, truth, 100).values()) < 1e-3
-    assert SecondLookLoss()(outputs, truth._replace(ignored_boxes=NOTHING), 100)['loss_quality'] > 5
+    assert sum(SecondLookLoss()(outputs, targets, 100).values()) < 1e-3
+    assert (
+        SecondLookLoss()(outputs, targets._replace(ignored_boxes=NOTHING), 100)['loss_quality'] > 5
+    )
 
 
 def test_the_selection_loss_scores_each_gain_against_its_outcome():
-    truth = Truth(TWO.boxes, torch.zeros(2).long(), NOTHING)
+    targets = Targets(TWO.boxes, torch.zeros(2).long(), NOTHING)
     outputs = look_outputs(TWO.boxes, torch.tensor([0.9, 0.8]).logit(), torch.ones(2, 1))
-    losses = SecondLookLoss(selection_weight=1, gamma=2)(outputs, truth, 100)
+    losses = SecondLookLoss(selection_weight=1, gamma=2)(outputs, targets, 100)
     second = 0.8 * (1 - (12 / 28) ** 2) ** 2  # both are true positives at every threshold
     assert losses['loss_selection'].item() == pytest.approx(-math.log(0.9 * second) / 2, abs=1e-3)

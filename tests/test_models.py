@@ -5,17 +5,18 @@ import torch
 from mmcv.ops import roi_align
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmdet.registry import MODELS
+from mmdet_idnet.models.features import Features, Shape
 from mmengine.config import Config
 from mmengine.structures import InstanceData
 from tiny import as_paper, build, random_boxes, sample
 from torch import nn
 
-from mmdet_idnet.models import LDPP, RIN, roi_head
-from mmdet_idnet.models.candidates import to_candidates
+from mmdet_idnet.models import LDPP, RIN
+from mmdet_idnet.models.families import base
+from mmdet_idnet.models.families.roi import roi_candidates
 from mmdet_idnet.models.detector import Phase
 from mmdet_idnet.models.rins import neighbours
-from mmdet_idnet.models.rins.base import crop
-from mmdet_idnet.models.structures import Features, Shape
+from mmdet_idnet.models.rins.crops import crop
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def assert_same(a, b, **tolerance):
 
 
 def test_the_rin_has_the_layers_of_table_5():
-    rin = RIN(Features(Shape(64, 4), (), ()), num_classes=20)
+    rin = RIN(Features((), Shape(64, 4)), num_classes=20)
     convs = [tuple(m.weight.shape) for m in rin.convs if isinstance(m, nn.Conv2d)]
     widths = [(64, 64), (64, 64), (128, 64), *[(128, 128)] * 4]
     assert convs == [(*pair, 3, 3) for pair in widths]
@@ -75,7 +76,7 @@ def test_with_nms_selected_the_boxes_are_the_stock_detectors(trained, stock, ima
 
 def test_a_stock_checkpoint_falls_back_to_nms_with_a_warning(trained, stock, image, monkeypatch):
     logged = []
-    monkeypatch.setattr(roi_head, 'print_log', lambda text, *_: logged.append(text))
+    monkeypatch.setattr(base, 'print_log', lambda text, *_: logged.append(text))
     assert_same(detect(trained[0], stock[1], image), detect(*stock, image))
     assert len(logged) == 1 and 'RIN is untrained' in logged[0]
     detect(*trained, image)
@@ -237,7 +238,7 @@ def test_ldpp_drops_look_alike_labels_and_all_but_a_rois_top_classes():
     box = torch.tensor([[0.0, 0, 10, 10]])
     scores = torch.tensor([[0.15, 0.4, 0.1, 0.3, 0.05]])
     outputs = InstanceData(priors=box, bboxes=box[:, None].expand(1, 4, 4), scores=scores)
-    candidates, table = to_candidates(outputs, 0), torch.eye(4)
+    candidates, table = roi_candidates(outputs, 0), torch.eye(4)
     table[1, 3] = table[3, 1] = 0.95
     assert LDPP(top_classes=3)(candidates, 100)[0].tolist() == [1, 3, 0]
     assert LDPP(table.tolist(), top_classes=3)(candidates, 100)[0].tolist() == [1, 0]

@@ -10,8 +10,6 @@ from mmengine.runner import IterBasedTrainLoop
 from tiny import evaluate, save_checkpoint, tool
 
 from mmdet_idnet.checkpoints import read_checkpoint
-from mmdet_idnet.evaluation.methods import Setting
-from mmdet_idnet.workflows import retrofit as retrofit_module
 from mmdet_idnet.workflows.loading import read_config
 from mmdet_idnet.workflows.retrofit import retrofit
 from mmdet_idnet.workflows.verdict import advice
@@ -28,7 +26,7 @@ def test_the_tool_writes_a_model_for_the_test_tool_and_the_inferencer(stock, sce
     before = [Path(path).read_bytes() for path in stock]
     done = tool('retrofit', *stock, '--work-dir', tmp_path, '--iters', 6)
     assert done.returncode == 0, done.stderr
-    assert all(text in done.stdout for text in ('Before: your config', 'After', 'New threshold'))
+    assert all(text in done.stdout for text in ('Before: your config', 'After', 'Detections before'))
     assert [Path(path).read_bytes() for path in stock] == before
     assert_only_a_rin_was_added(stock[1], tmp_path)
 
@@ -43,7 +41,7 @@ def test_the_tool_writes_a_model_for_the_test_tool_and_the_inferencer(stock, sce
         100 * evaluate(cfg, tmp_path / 'idnet.pth')['coco/bbox_mAP'], abs=0.11
     )
     inferencer = DetInferencer(weights=str(tmp_path / 'idnet.pth'), device='cpu')
-    assert inferencer.model.roi_head.selects_with_rin
+    assert inferencer.model.head.settings.selection.with_rin
     assert 'mmdet_idnet' in inferencer.cfg.custom_imports.imports
     assert inferencer(str(scenes / 'images/val_00001.png'))['predictions'][0]['bboxes']
 
@@ -108,7 +106,6 @@ def test_an_interrupted_run_resumes_and_another_run_may_not_overwrite_it(
         inner(loop, batch)
 
     monkeypatch.setattr(IterBasedTrainLoop, 'run_iter', run_iter)
-    monkeypatch.setattr(retrofit_module, '_SAVE_EVERY', 2)
     with pytest.raises(KeyboardInterrupt):
         retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=5)
     retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=5)
@@ -167,4 +164,4 @@ def test_a_checkpoint_cannot_run_code(tmp_path, zipped):
     ],
 )
 def test_the_verdict_is_plain(gain, bounds, words):
-    assert words in advice(gain, bounds, Setting.of('NMS', dict(iou_threshold=0.5)))
+    assert words in advice(gain, bounds, 'its line')

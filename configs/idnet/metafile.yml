@@ -3,6 +3,10 @@ Collections:
     Metadata:
       Architecture:
         - Faster R-CNN
+        - Mask R-CNN
+        - Cascade R-CNN
+        - RTMDet
+        - YOLOX
         - Determinantal Point Process
     Paper:
       Title: Learning Instance-Aware Object Detection Using Determinantal Point Processes
@@ -135,4 +139,34 @@ Models:
     Config: configs/idnet/lddp_vgg16_voc0712.py
     Metadata:
       Training Data: VOC 2007 and 2012
+    Results: []
+  - Name: idnet-plus_cascade-rcnn_r50_fpn_coco
+    In Collection: IDNet
+    Config: configs/idnet/idnet-plus_cascade-rcnn_r50_fpn_coco.py
+    Metadata:
+      Training Data: COCO 2017
+    Results: []
+  - Name: idnet-plus_mask-rcnn_r50_fpn_coco
+    In Collection: IDNet
+    Config: configs/idnet/idnet-plus_mask-rcnn_r50_fpn_coco.py
+    Metadata:
+      Training Data: COCO 2017
+    Results: []
+  - Name: idnet-plus_mask-rcnn_tiny_demo
+    In Collection: IDNet
+    Config: configs/idnet/idnet-plus_mask-rcnn_tiny_demo.py
+    Metadata:
+      Training Data: Generated scenes
+    Results: []
+  - Name: idnet-plus_rtmdet_s_coco
+    In Collection: IDNet
+    Config: configs/idnet/idnet-plus_rtmdet_s_coco.py
+    Metadata:
+      Training Data: COCO 2017
+    Results: []
+  - Name: idnet-plus_yolox_s_coco
+    In Collection: IDNet
+    Config: configs/idnet/idnet-plus_yolox_s_coco.py
+    Metadata:
+      Training Data: COCO 2017
     Results: []

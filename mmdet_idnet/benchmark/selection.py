@@ -9,8 +9,9 @@ from mmengine.config import Config
 from mmengine.structures import InstanceData
 
 from ..dpp import idpp
+from ..models.candidates import updated
+from ..models.conversion import settings_of
 from ..models.post_processes import build_post_process
-from ..models.structures import updated
 from ..zoo import config_path
 from .timing import race, row
 
@@ -29,7 +30,7 @@ def clustered(count: int, num_classes: int, seed: int = 0) -> InstanceData:
         scores=0.01 + 0.99 * torch.rand(count, generator=rng) ** 2,
         labels=torch.randint(num_classes, (objects,), generator=rng)[owner],
         priors=boxes,
-        class_ranks=torch.zeros_like(owner),
+        rows=torch.arange(count),
     )
 
 
@@ -41,17 +42,16 @@ def _embedded(candidates: InstanceData, size: int) -> InstanceData:
     return updated(candidates, embeddings=(waves + phases).cos().to(candidates.bboxes.device))
 
 
-def _product(own: InstanceData) -> object:
-    return idpp(own.bboxes, own.scores, own.labels, own.embeddings)
+def _product(image: InstanceData) -> object:
+    return idpp(image.bboxes, image.scores, image.labels, image.embeddings)
 
 
-def _nms(own: InstanceData, kind: str = 'nms') -> object:
-    return batched_nms(own.bboxes, own.scores, own.labels, dict(type=kind, iou_threshold=0.5))
+def _nms(image: InstanceData, kind: str = 'nms') -> object:
+    return batched_nms(image.bboxes, image.scores, image.labels, dict(type=kind, iou_threshold=0.5))
 
 
 def per_image_rows(images: Sequence[InstanceData], source: str, rounds: int) -> list[list[str]]:
-    paper = Config.fromfile(config_path('_base_/idnet_voc.py')).idnet_model.test_cfg.rcnn.nms
-    del paper['_delete_']
+    paper = settings_of(Config.fromfile(config_path('idnet_vgg16_voc07.py')).model).nms
     idnet, ldpp = build_post_process(paper), build_post_process(dict(type='LDPP'))
     rivals = {
         'product kernel, 32-d': lambda pair: _product(pair[0]),
@@ -60,7 +60,9 @@ def per_image_rows(images: Sequence[InstanceData], source: str, rounds: int) -> 
         'NMS': lambda pair: _nms(pair[0]),
         'Soft-NMS': lambda pair: _nms(pair[0], 'soft_nms'),
     }
-    times = race(rivals, [(_embedded(own, 32), _embedded(own, 256)) for own in images], rounds)
+    times = race(
+        rivals, [(_embedded(image, 32), _embedded(image, 256)) for image in images], rounds
+    )
     case = f'{sum(map(len, images)) // len(images)} {source} candidates'
     return [row(f'{case}, {name}', times, name, 'Soft-NMS') for name in list(rivals)[:3]]
 
@@ -68,13 +70,15 @@ def per_image_rows(images: Sequence[InstanceData], source: str, rounds: int) -> 
 def scaling_rows(rounds: int) -> list[list[str]]:
     rows = []
     for classes in (1, 80):
-        own = _embedded(clustered(10_000, classes), 32)
-        times = race(dict(ours=_product, NMS=_nms), [own], rounds)
+        image = _embedded(clustered(10_000, classes), 32)
+        times = race(dict(ours=_product, NMS=_nms), [image], rounds)
         rows.append(row(f'10,000 clustered candidates, {classes} class(es)', times, 'ours', 'NMS'))
     small, large = (_embedded(clustered(count, 1), 32) for count in (10_000, 100_000))
     for name, flat in (('', False), (', equal scores', True)):  # equal scores defeat the shortlist
         if flat:
-            small, large = (updated(own, scores=torch.ones(len(own))) for own in (small, large))
+            small, large = (
+                updated(image, scores=torch.ones(len(image))) for image in (small, large)
+            )
         times = race(
             {'ours': lambda p: _product(p[1]), '10,000': lambda p: _product(p[0])},
             [(small, large)],

@@ -16,6 +16,8 @@ _COMMANDS = (
     'test',
     'class-similarity',
     'benchmark',
+    'scenes',
+    'survey',
 )
 
 
@@ -24,7 +26,9 @@ def run(command: str, arguments: Sequence[str] | None = None) -> None:
     try:
         module.main(sys.argv[1:] if arguments is None else list(arguments))
     except (InputError, OSError) as error:
-        sys.exit(f'error: {error}')
+        # An error in a data loader's worker arrives under that worker's traceback.
+        text = str(error).rpartition(f'{InputError.__name__}: ')[2]
+        sys.exit(f'error: {" ".join(text.split())}')
 
 
 def main() -> None:

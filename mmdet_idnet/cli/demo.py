@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from ..workflows.demo import demo
-from .arguments import parser_with_options
+from .arguments import model_parser
 
 
 def main(arguments: list[str]) -> None:
-    parser = parser_with_options(__doc__)
+    parser = model_parser(__doc__)
     parser.add_argument('--work-dir', type=Path, default=Path('work_dirs/demo'))
     args = parser.parse_args(arguments)
-    print(demo(args.work_dir, args.cfg_options))
+    print(demo(args.work_dir, args.cfg_options, args.device))

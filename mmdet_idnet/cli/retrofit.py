@@ -1,20 +1,27 @@
-"""Add IDNet+ to a trained Faster R-CNN. Run it again to resume after an interruption."""
+"""Add IDNet+ to a trained detector. Run it again to resume after an interruption."""
 
 from pathlib import Path
 
 from ..workflows.loading import read_config
 from ..workflows.retrofit import retrofit
-from .arguments import parser_with_options
+from ..workflows.sources import checkpoint_source
+from .arguments import add_model, model_parser
 
 
 def main(arguments: list[str]) -> None:
-    parser = parser_with_options(__doc__)
-    parser.add_argument('config', help='the stock Faster R-CNN config')
-    parser.add_argument('checkpoint', help='its checkpoint, a local file')
-    parser.add_argument('--work-dir', type=Path, help='default: work_dirs/<config>_idnet')
-    parser.add_argument('--iters', type=int, help='training steps; by default set from the data')
-    parser.add_argument('--seed', type=int, default=0)
+    parser = model_parser(__doc__)
+    add_model(parser)
+    add = parser.add_argument
+    add('--work-dir', type=Path, help='default: work_dirs/<config>_idnet')
+    add('--iters', type=int, help='training steps; by default set from the data')
+    add('--seed', type=int, default=0)
+    add('--no-flip', action='store_true', help='never mirror images, even if your training does')
+    add('--no-colour', action='store_true', help='leave brightness and colours as they are')
+    add('--overwrite', action='store_true', help='start again, in place of any run in the folder')
     args = parser.parse_args(arguments)
-    work_dir = args.work_dir or Path('work_dirs') / f'{Path(args.config).stem}_idnet'
     cfg = read_config(args.config, args.cfg_options)
-    print('\n' + retrofit(cfg, args.checkpoint, work_dir, args.iters, args.seed))
+    checkpoint = checkpoint_source(args.checkpoint, args.config)
+    work_dir = args.work_dir or Path('work_dirs') / f'{Path(cfg.filename).stem}_idnet'
+    data = {key: False for key in ('flip', 'colour') if getattr(args, f'no_{key}')}
+    settings = dict(data=data, device=args.device, overwrite=args.overwrite)
+    print('\n' + retrofit(cfg, checkpoint, work_dir, args.iters, args.seed, **settings))

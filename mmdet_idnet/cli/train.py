@@ -1,7 +1,8 @@
-"""MMDetection's tools/train.py, with all of its flags."""
+"""MMDetection's tools/train.py, with all of its flags, and --overwrite."""
 
 from ..workflows.stock_tools import run_stock_tool
 
 
 def main(arguments: list[str]) -> None:
-    run_stock_tool('train', arguments)
+    stock = [argument for argument in arguments if argument != '--overwrite']
+    run_stock_tool('train', stock, overwrite=len(stock) < len(arguments))

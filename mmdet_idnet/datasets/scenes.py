@@ -18,6 +18,7 @@ from pycocotools import mask as rle
 from ..dpp.overlap import iou_row
 from ..files import write_text
 
+SPLITS = dict(train=1500, val=150, test=250)  # the demo's images. Each split's place is its seed
 CLASSES = ('striped', 'chequered', 'dotted')
 _PAIR_CHANCE = 0.125  # of a placement being a pair, which puts a fifth of the objects in pairs
 _TWIN_CHANCE = 0.25  # pairs that colour and texture cannot tell apart, so that shape has to

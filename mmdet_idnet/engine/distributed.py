@@ -1,29 +1,62 @@
 """Distributed training in which the trained parameters change with the phase."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import torch.distributed
-from mmengine.device import get_device
 from mmengine.model import MMDistributedDataParallel
 from mmengine.registry import MODEL_WRAPPERS
 from torch import nn
 
+from ..devices import choose_device
+from ..models.detector import IDNet, Phase
+
+
+@contextlib.contextmanager
+def _hidden(parameters: set[nn.Parameter]) -> Iterator[None]:
+    """DDP averages the gradients of the parameters that need one when it is made."""
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    for parameter in trained:
+        parameter.requires_grad_(False)
+    try:
+        yield
+    finally:
+        for parameter in trained:
+            parameter.requires_grad_(True)
+
 
 @MODEL_WRAPPERS.register_module()
 class PhasedDataParallel(MMDistributedDataParallel):
-    """DDP that lets each phase leave parameters unused, and that also runs on CPUs.
+    """DDP over the detector, with a second one over the RIN for phase 2. It also runs on CPUs.
 
-    No `requires_grad` changes after wrapping. An unused parameter keeps a gradient of None.
+    One DDP over both would have to search for unused parameters, which `with_cp=True` forbids.
     """
 
     def __init__(self, module: nn.Module, device_ids: list | None = None, **options: Any) -> None:
         on_cpu = next(module.parameters()).device.type == 'cpu'
-        options = {'broadcast_buffers': False, 'find_unused_parameters': True, **options}
-        super().__init__(module, device_ids=None if on_cpu else device_ids, **options)
+        options = {'broadcast_buffers': False, **options}
+        options['device_ids'] = None if on_cpu else device_ids
+        recomputes = any(getattr(part, 'with_cp', False) for part in module.modules())
+        has_rin = isinstance(module, IDNet) and module.head.rin is not None
+        rin = set(module.head.rin.parameters()) if has_rin else set()
+        with _hidden(rin):
+            super().__init__(module, **{'find_unused_parameters': not recomputes, **options})
+        if has_rin:
+            with _hidden(set(module.parameters()) - rin):
+                options['find_unused_parameters'] = True
+                # Not a child module, or the model would be in this one twice.
+                vars(self)['_phase_2'] = MMDistributedDataParallel(module, **options)
+
+    def train_step(self, data: Any, optim_wrapper: Any) -> dict:
+        if getattr(self.module, 'phase', None) is Phase.RIN:
+            return self._phase_2.train_step(data, optim_wrapper)
+        return super().train_step(data, optim_wrapper)
 
 
 def start_cpu_group() -> None:
     """Under torchrun with no accelerator, start gloo: MMEngine's launcher would ask for a GPU."""
-    if get_device() == 'cpu' and 'RANK' in os.environ and not torch.distributed.is_initialized():
-        torch.distributed.init_process_group('gloo')
+    if choose_device() == 'cpu' and 'RANK' in os.environ:
+        if not torch.distributed.is_initialized():
+            torch.distributed.init_process_group('gloo')

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..errors import InputError
 
 _MIN_SIDE = 32  # thinner matrices are input and output layers, which AdamW suits better
-_MOMENTUM = 0.95
+_MOMENTUM = 0.95  # this and the coefficients below are Jordan et al.'s
 _NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
@@ -22,6 +22,9 @@ def orthogonalized(matrix: Tensor, steps: int = 5) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalized(matrix.T, steps).T
     a, b, c = _NEWTON_SCHULZ
+    dtype = matrix.dtype
+    # Squaring the matrix squares its rounding errors, and CUDA may multiply float32 as TF32.
+    matrix = matrix.double() if matrix.is_cuda else matrix
     matrix = matrix / (matrix.norm() + 1e-7)
     gram, product = matrix @ matrix.T, None
     for remaining in reversed(range(steps)):
@@ -30,7 +33,7 @@ def orthogonalized(matrix: Tensor, steps: int = 5) -> Tensor:
         product = factor if product is None else factor @ product
         if remaining:
             gram = factor @ gram @ factor
-    return product @ matrix
+    return (product @ matrix).to(dtype)
 
 
 @OPTIMIZERS.register_module()
@@ -52,7 +55,9 @@ class MuonAdamW(torch.optim.AdamW):
         for group in self.param_groups:
             rate = group['lr'] * self.matrix_lr_mult
             for weight in group['params']:
-                if weight.grad is None or min(len(weight), weight[0].numel()) < _MIN_SIDE:
+                if weight.grad is None or weight.ndim < 2:
+                    continue
+                if min(len(weight), weight[0].numel()) < _MIN_SIDE:
                     continue
                 state = self.state[weight]
                 if not state:  # AdamW expects a `step` in every state that it loads

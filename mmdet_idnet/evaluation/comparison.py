@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from ..models import IDNet
 from .average_precision import PROTOCOLS
@@ -13,6 +12,7 @@ from .diagnosis import FATES, Diagnosis, second_labels
 from .methods import NMS, SOFT_NMS, Setting
 from .metric import crowd_ap
 from .outcomes import OVERLAPS, Outcomes
+from .progress import progress
 from .splits import Split
 from .sweep import Run, best_of_each_method, sweep
 
@@ -27,7 +27,7 @@ class Comparison(NamedTuple):
 
 def mean_aps(runs: Sequence[Run], split: Split) -> list[dict[str, float]]:
     evaluate = PROTOCOLS[split.protocol](split.truths, len(split.classes))
-    return [evaluate(run.detections) for run in tqdm(runs, f'scoring {split.name}', unit='setting')]
+    return [evaluate(run.detections) for run in progress(runs, f'scoring {split.name}')]
 
 
 def compare(model: IDNet, settings: Sequence[Setting], tuning: Split, report: Split) -> Comparison:
@@ -43,8 +43,7 @@ def compare(model: IDNet, settings: Sequence[Setting], tuning: Split, report: Sp
     # The winners, and for reference every setting of the two rivals.
     rivals = [index for index, setting in enumerate(settings) if setting.method in (NMS, SOFT_NMS)]
     replayed = list(dict.fromkeys([*winners.values(), *rivals]))
-    max_num = model.roi_head.test_cfg['max_per_img']
-    diagnosis = Diagnosis(dict(enumerate(thresholds)), len(report.classes), max_num)
+    diagnosis = Diagnosis(model, dict(enumerate(thresholds)))
     runs = sweep(model, report, [settings[index] for index in replayed], diagnosis)
     report_ap = dict(zip(replayed, mean_aps(runs, report)))
     tuned = dict(zip(winners, runs))
@@ -56,9 +55,8 @@ def compare(model: IDNet, settings: Sequence[Setting], tuning: Split, report: Sp
     }
     methods = {
         method: dict(
-            nms=settings[index].nms,
-            with_rin=settings[index].with_rin,
-            test_cfg=settings[index].test_cfg(),
+            nms=settings[index].selection.nms,
+            with_rin=settings[index].selection.with_rin,
             tuning_mAP=tuning_ap[index],
             **report_ap[index],
             difference=report_ap[index]['mAP'] - report_ap[winners[SOFT_NMS]]['mAP'],
@@ -71,8 +69,9 @@ def compare(model: IDNet, settings: Sequence[Setting], tuning: Split, report: Sp
     counts = zip(report.classes, diagnosis.correct.tolist(), diagnosis.candidates.tolist())
     results = dict(
         protocol=report.protocol,
-        score_thr=model.roi_head.test_cfg['score_thr'],
-        max_per_img=max_num,
+        score_thr=model.head.settings.score_thr,
+        max_per_img=model.head.settings.max_per_img,
+        max_candidates=model.head.settings.max_candidates,
         tuning=dict(split=tuning.name, images=len(tuning.indices)),
         report=dict(split=report.name, images=len(report.indices)),
         overlaps=OVERLAPS,
@@ -81,7 +80,7 @@ def compare(model: IDNet, settings: Sequence[Setting], tuning: Split, report: Sp
         sweep=[
             dict(
                 method=setting.method,
-                nms=setting.nms,
+                nms=setting.selection.nms,
                 tuning_mAP=tuning_ap[index],
                 mAP=report_ap[index]['mAP'] if index in report_ap else None,
             )
@@ -109,7 +108,7 @@ def _measures(run: Run, split: Split, threshold: float, weights: np.ndarray) -> 
             found=int(found.sum()),
             interval=interval(weights[:, image[found]].sum(1) / np.where(drawn, drawn, np.nan)),
         ),
-        second_labels=sum(second_labels(own, truth, threshold) for own, truth in pairs),
+        second_labels=sum(second_labels(image, truth, threshold) for image, truth in pairs),
         network_ms=1000 * float(np.median(run.network_times)),
         selection_ms=1000 * float(np.median(run.selection_times)),
     )

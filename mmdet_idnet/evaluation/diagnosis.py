@@ -7,15 +7,26 @@ import torch
 from mmengine.structures import InstanceData
 
 from ..dpp import box_iou
-from ..models.candidates import best_candidates, rescaled, select
+from ..models import IDNet
+from ..models.candidates import best_candidates, rescaled
+from ..models.selection import Selection
 from .outcomes import judge
 from .sweep import Run, View
 from .truth import Detections, ImageTruth
 
-FATES = ('found', 'low score', 'max_per_img', 'selection', 'score_thr', 'no proposal')
+FATES = (
+    'found',
+    'low score',
+    'max_per_img',
+    'selection',
+    'max_candidates',
+    'score_thr',
+    'no proposal',
+)
 _CANDIDATE_SCORE = 0.01  # the paper's cut for the share of correct candidates
-_MAX_UNCAPPED = 10_000
-_SAME_BOX = 0.7
+# Past max_per_img, selection is followed this much further: its time grows with the picks.
+_MORE_PICKS, _MAX_FOLLOWED = 1000, 4000
+_SAME_BOX = 0.7  # the IoU above which two labels are on one box
 
 
 def _found(detections: Detections, truth: ImageTruth, threshold: float = 0.0) -> np.ndarray:
@@ -47,35 +58,49 @@ class Diagnosis:
         thresholds: the score threshold of each run to follow, by its place among the runs.
     """
 
-    def __init__(self, thresholds: dict[int, float], num_classes: int, max_num: int) -> None:
-        self.thresholds, self.max_num = thresholds, max_num
+    def __init__(self, model: IDNet, thresholds: dict[int, float]) -> None:
+        self.model, self.thresholds, self.settings = model, thresholds, model.head.settings
         self.fates: dict[int, collections.Counter] = collections.defaultdict(collections.Counter)
-        self.candidates, self.correct = np.zeros((2, num_classes), np.int64)
+        self.candidates, self.correct = np.zeros((2, model.head.class_count), np.int64)
+
+    def _proposed(self, view: View) -> np.ndarray:
+        """Which objects have a box at any score. Counts the correct candidates on the way."""
+        (every,) = self.model.candidates(view.features, [view.sample], score_thr=0.0)
+        every, proposed = rescaled(every, view.sample.metainfo), np.zeros(len(view.truth), bool)
+        counted = every.labels[every.scores > _CANDIDATE_SCORE].cpu().numpy()
+        self.candidates += np.bincount(counted, minlength=len(self.candidates))
+        for label in np.unique(view.truth.objects.label):
+            of_class = every[every.labels == label]
+            covered = _covered(of_class, view.truth)
+            proposed |= covered.any(0)
+            confident = (of_class.scores > _CANDIDATE_SCORE).cpu().numpy()
+            self.correct[label] += covered[confident].any(1).sum()
+        return proposed
+
+    def _picks(self, view: View, selection: Selection, count: int) -> Detections:
+        candidates = view.candidates[selection.with_rin]
+        if not 0 < count <= _MAX_FOLLOWED // 2:
+            candidates = best_candidates(candidates, _MAX_FOLLOWED)
+        indices, scores = selection.post_process(candidates, count)
+        boxes, labels = candidates.bboxes[indices], candidates.labels[indices]
+        return Detections.of(dict(bboxes=boxes, scores=scores, labels=labels))
 
     def __call__(self, view: View, runs: list[Run]) -> None:
-        truth, proposed = view.truth, np.zeros(len(view.truth), bool)
-        scores = view.outputs.scores[:, :-1]
-        self.candidates += (scores > _CANDIDATE_SCORE).sum(0).cpu().numpy()
-        for label in np.unique(truth.objects.label):
-            labels = torch.full_like(scores[:, 0], label, dtype=torch.long)
-            own = InstanceData(bboxes=view.outputs.bboxes[:, label], labels=labels)
-            covered = _covered(rescaled(own, view.sample.metainfo), truth)
-            proposed |= covered.any(0)
-            self.correct[label] += covered[(scores[:, label] > _CANDIDATE_SCORE).cpu()].any(1).sum()
-
-        offered = {key: _covered(own, truth).any(0) for key, own in view.candidates.items()}
+        truth, proposed, limit = view.truth, self._proposed(view), self.settings.max_per_img
+        offered = {key: _covered(seen, truth).any(0) for key, seen in view.candidates.items()}
+        if True in offered:
+            offered[True] |= _covered(self.settings.shortlist(view.candidates[False]), truth).any(0)
         for index, threshold in self.thresholds.items():
-            setting, found = runs[index].setting, runs[index].detections[-1]
-            uncapped = found
-            if len(found.scores) == self.max_num:
-                candidates = best_candidates(view.candidates[setting.with_rin], _MAX_UNCAPPED)
-                uncapped = Detections.of(select(candidates, setting.post_process, -1))
+            selection, found = runs[index].setting.selection, runs[index].detections[-1]
+            picks = self._picks(view, selection, limit + _MORE_PICKS if limit > 0 else -1)
+            capped = Detections(*(column[:limit] for column in picks)) if limit > 0 else picks
             # An object's fate is the last stage that it reached.
             reached = [
                 _found(found, truth, threshold),
-                _found(found, truth),
-                _found(uncapped, truth),
-                offered[False] | offered[setting.with_rin],
+                _found(found, truth) | _found(capped, truth),
+                _found(picks, truth),
+                offered[selection.with_rin],
+                offered[False],
                 proposed,
             ]
             self.fates[index].update(np.select(reached, FATES[:-1], FATES[-1]).tolist())

@@ -20,8 +20,7 @@ _MAX_SIDE = 900
 
 
 def _example(comparison: Comparison, image: int, methods: list[str]) -> dict:
-    path = comparison.split.paths[image]
-    pixels = mmcv.imread(path)
+    path, pixels = comparison.split.paths[image], comparison.split.image(image)
     height, width = pixels.shape[:2]
     if max(height, width) > _MAX_SIDE:
         pixels = mmcv.imrescale(pixels, (_MAX_SIDE, _MAX_SIDE))
@@ -38,7 +37,11 @@ def _example(comparison: Comparison, image: int, methods: list[str]) -> dict:
 
 def render_report(comparison: Comparison) -> str:
     results = comparison.results
-    dpps = [m for m, run in comparison.runs.items() if run.setting.is_dpp and m != AS_CONFIGURED]
+    dpps = [
+        m
+        for m, run in comparison.runs.items()
+        if run.setting.selection.is_dpp and m != AS_CONFIGURED
+    ]
     ours = max(dpps, key=lambda method: results['methods'][method]['tuning_mAP'])
     saved = errors_saved(comparison, ours, SOFT_NMS)
     examples = {

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from mmdet.structures import DetDataSample
+from mmengine.dataset import pseudo_collate
 from mmengine.structures import InstanceData
-from tqdm import tqdm
 
 from ..models import IDNet
-from ..models.candidates import box_head_outputs, rescaled, select, to_candidates
+from ..models.candidates import rescaled
+from ..models.features import Features
 from .methods import Setting
+from .progress import progress
 from .splits import Split
 from .truth import Detections, ImageTruth
 
@@ -26,7 +28,7 @@ class View(NamedTuple):
 
     sample: DetDataSample
     truth: ImageTruth
-    outputs: InstanceData  # the box head's, for every RoI and class
+    features: Features
     candidates: dict[bool, InstanceData]  # without the RIN, and with it
 
 
@@ -49,23 +51,15 @@ def _timed(function: Callable, *arguments: Any) -> tuple[Any, float]:
 
 
 def _views(model: IDNet, split: Split, with_rin: bool) -> Iterator[tuple[View, dict[bool, float]]]:
-    head = model.roi_head
-
-    def detector(inputs: torch.Tensor, sample: DetDataSample) -> tuple:
-        features = model.features(inputs)
-        proposals = model.proposals(features, [sample])
-        (outputs,) = box_head_outputs(head, features.neck, proposals, [sample.metainfo])
-        return features, outputs, to_candidates(outputs, head.test_cfg['score_thr'])
-
-    for index, truth in zip(tqdm(split.indices, split.name, unit='image'), split.truths):
-        batch = model.data_preprocessor({key: [v] for key, v in split.dataset[index].items()})
-        (sample,) = batch['data_samples']
-        (features, outputs, own), seconds = _timed(detector, batch['inputs'], sample)
-        candidates, times = {False: rescaled(own, sample.metainfo)}, {False: seconds}
+    for position, truth in enumerate(progress(split.truths, split.name)):
+        batch = pseudo_collate([split.sample(position)])
+        (features, (sample,), (found,)), seconds = _timed(model.candidates_of, batch)
+        meta = sample.metainfo
+        candidates, times = {False: rescaled(found, meta)}, {False: seconds}
         if with_rin:
-            (seen,), extra = _timed(head.look, features, [own], [sample])
-            candidates[True], times[True] = rescaled(seen, sample.metainfo), seconds + extra
-        yield View(sample, truth, outputs, candidates), times
+            (seen,), extra = _timed(model.head.look, features, [found], [meta])
+            candidates[True], times[True] = rescaled(seen, meta), seconds + extra
+        yield View(sample, truth, features, candidates), times
 
 
 @torch.no_grad()
@@ -76,14 +70,17 @@ def sweep(
     observe: Callable[[View, list[Run]], None] | None = None,
 ) -> list[Run]:
     """`observe` sees each image once its detections have joined the runs."""
-    runs, max_num = [Run(setting) for setting in settings], model.roi_head.test_cfg['max_per_img']
-    for view, times in _views(model, split, any(setting.with_rin for setting in settings)):
+    runs = [Run(setting) for setting in settings]
+    with_rin = any(setting.selection.with_rin for setting in settings)
+    for view, times in _views(model, split, with_rin):
         for run in runs:
-            candidates = view.candidates[run.setting.with_rin]
-            found, seconds = _timed(select, candidates, run.setting.post_process, max_num)
+            selection = run.setting.selection
+            found, seconds = _timed(
+                model.head.select, view.candidates[selection.with_rin], selection
+            )
             run.detections.append(Detections.of(found))
             run.selection_times.append(seconds)
-            run.network_times.append(times[run.setting.with_rin])
+            run.network_times.append(times[selection.with_rin])
         if observe is not None:
             observe(view, runs)
     return runs

@@ -1,14 +1,14 @@
 """Registered model parts: thin adapters over `dpp`.
 
-backbone -> RPN -> box head -> candidates -> RIN, if any -> post-process -> results
+stock detector -> candidates -> RIN, if any -> post-process -> results
 """
 
 from .backbones import VGG16, ResNetWithStem, VGG16Classifier
 from .detector import IDNet
+from .families import IDNetDenseHead, IDNetDenseMaskHead, IDNetRoIHead
 from .losses import InstanceDetectionLoss, LDDPLoss, SecondLookLoss, SparseScoreLoss
 from .post_processes import IDPP, LDPP
 from .rins import RIN, SecondLookRIN
-from .roi_head import IDNetRoIHead
 
 __all__ = [
     'IDPP',
@@ -16,6 +16,8 @@ __all__ = [
     'RIN',
     'VGG16',
     'IDNet',
+    'IDNetDenseHead',
+    'IDNetDenseMaskHead',
     'IDNetRoIHead',
     'InstanceDetectionLoss',
     'LDDPLoss',

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from ..datasets.names import name_key
 from ..errors import InputError
 
 _SHIPPED = Path(__file__).parent / 'class_tables'
@@ -53,14 +54,14 @@ class ClassSimilarity:
     def check_count(self, num_classes: int) -> None:
         if self.table is not None and len(self.table) != num_classes:
             raise InputError(
-                f'{self.name} has {len(self.table)} classes, but the box head has {num_classes}. '
+                f'{self.name} has {len(self.table)} classes, but the head has {num_classes}. '
                 'Make a table for your classes with `mmdet-idnet class-similarity`.'
             )
 
     def check_names(self, classes: Sequence[str]) -> None:
-        for label, (own, given) in enumerate(zip(self.classes or (), classes)):
-            if own != given:
+        for label, (listed, given) in enumerate(zip(self.classes or (), classes)):
+            if name_key(listed) != name_key(given):
                 raise InputError(
-                    f'{self.name} does not match the data set: class {label} is {own!r} in the '
+                    f'{self.name} does not match the data set: class {label} is {listed!r} in the '
                     f'table and {given!r} in the data set'
                 )

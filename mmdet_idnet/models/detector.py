@@ -1,21 +1,22 @@
-"""The detector: a Faster R-CNN that passes early features on, and can hold W_c still."""
+"""The detector: any stock one, which also passes early features on and can be held still."""
 
 import enum
-import math
 from typing import Any
 
 import torch
-from mmdet.models import FasterRCNN
+from mmdet.models import SingleStageDetector, TwoStageDetector
+from mmdet.models.detectors.single_stage_instance_seg import SingleStageInstanceSegmentor
 from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmdet.utils import InstanceList
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import InputError
-from .roi_head import IDNetRoIHead
-from .structures import Features, Shape
+from .composition import StockMixin
+from .families import IDNetHead
+from .features import STEM_STRIDE, Features, Shape, probe, shape_of
 
-_PROBE = 128
+_PLAIN_TRUNKS = (SingleStageDetector, TwoStageDetector, SingleStageInstanceSegmentor)
 
 
 class Phase(enum.Enum):
@@ -26,77 +27,124 @@ class Phase(enum.Enum):
     RIN = 'phase 2: the RIN alone'
 
 
-@MODELS.register_module()
-class IDNet(FasterRCNN):
-    """Faster R-CNN around an `IDNetRoIHead`. Stock parameters keep their names."""
+def has_plain_trunk(stock: Any) -> bool:
+    """Whether a detector class's features are simply its neck's of its backbone's."""
+    return any(stock.extract_feat is plain.extract_feat for plain in _PLAIN_TRUNKS)
 
+
+@MODELS.register_module()
+class IDNet(StockMixin):
+    """A stock detector around an `IDNetHead`. Stock parameters keep their names.
+
+    Tools need only `candidates_of`, and the members of `head` that know no family.
+
+    Args:
+        stock: the class of the detector.
+        with_stem: also ask the backbone for a stage of stride 4, if it returns none, for the RIN.
+    """
+
+    default_stock = 'FasterRCNN'
     phase: Phase | None = None  # set by TwoPhaseHook alone
 
-    def __init__(self, **parts: Any) -> None:
+    def __init__(self, with_stem: bool = False, **parts: Any) -> None:
         super().__init__(**parts)
-        if not isinstance(self.roi_head, IDNetRoIHead):
-            raise InputError("model.type='IDNet' needs roi_head.type='IDNetRoIHead'")
-        if self.roi_head.rin_cfg is not None:
-            self.roi_head.build_rin(self._feature_shapes())
+        heads = [module for module in self.children() if isinstance(module, IDNetHead)]
+        if len(heads) != 1:
+            raise InputError(
+                "model.type='IDNet' needs roi_head.type='IDNetRoIHead', or else "
+                "bbox_head.type='IDNetDenseHead'"
+            )
+        self._head_key = heads[0].key
+        self._stem_first: bool = getattr(self.backbone, 'returns_stem', False)
+        if self.head.rin_cfg is not None:
+            if with_stem and not self._stem_first and has_plain_trunk(self.stock_class):
+                self._ask_for_stem()
+            self.shapes = self._measure()
+            self.head.build_rin(self.shapes)
 
-    @torch.no_grad()
-    def _feature_shapes(self) -> Features[Shape]:
-        """Measured on a blank image, so that a new backbone needs no change to the RIN's config."""
-        channels = next(m.in_channels for m in self.backbone.modules() if isinstance(m, nn.Conv2d))
-        maps = self.eval().features(torch.zeros(1, channels, _PROBE, _PROBE))
-        self.train()
+    @property
+    def head(self) -> IDNetHead:
+        return getattr(self, self._head_key)
 
-        def shape(own: Tensor) -> Shape:
-            return Shape(own.shape[1], 2 ** round(math.log2(_PROBE / own.shape[-1])))
+    def _ask_for_stem(self) -> None:
+        """CSP backbones, among others, return their early stages only if `out_indices` asks."""
 
-        stem = None if maps.stem is None else shape(maps.stem)
-        return Features(stem, tuple(map(shape, maps.backbone)), tuple(map(shape, maps.neck)))
+        def first_stride() -> int | None:
+            maps = probe(self, self.backbone)
+            return shape_of(maps[0]).stride if isinstance(maps, list | tuple) else None
+
+        wanted = getattr(self.backbone, 'out_indices', None)
+        if not isinstance(wanted, list | tuple) or (first_stride() or 0) <= STEM_STRIDE:
+            return
+        for stage in reversed(range(min(wanted))):
+            self.backbone.out_indices = (stage, *wanted)
+            if first_stride() == STEM_STRIDE:
+                self._stem_first = True
+                return
+        self.backbone.out_indices = wanted
+
+    def _measure(self) -> Features[Shape]:
+        """On a blank image, so that a new backbone needs no change to the RIN's config."""
+        maps = probe(self, self.extract_feat)
+        neck = self.head.declared_shapes() if maps is None else map(shape_of, maps)
+        if maps is None and has_plain_trunk(self.stock_class):
+            maps = probe(self, lambda image: Features((), *self._backbone_maps(image)))
+        if maps is None:
+            return Features(neck)
+        stem = None if maps.stem is None else shape_of(maps.stem)
+        return Features(neck, stem, map(shape_of, maps.backbone))
+
+    def _backbone_maps(self, batch_inputs: Tensor) -> tuple[Tensor | None, Any]:
+        maps = self.backbone(batch_inputs)
+        return (maps[0], maps[1:]) if self._stem_first else (None, maps)
+
+    def extract_feat(self, batch_inputs: Tensor) -> Features:
+        if not has_plain_trunk(self.stock_class):
+            return Features(super().extract_feat(batch_inputs))
+        stem, maps = self._backbone_maps(batch_inputs)
+        listed = tuple(maps) if isinstance(maps, list | tuple) else ()
+        return Features(self.neck(maps) if self.with_neck else maps, stem, listed)
+
+    def candidates(
+        self, features: Features, samples: SampleList, score_thr: float | None = None
+    ) -> InstanceList:
+        """What the stock detector would hand to NMS, by default at its own `score_thr`."""
+        score_thr = self.head.settings.score_thr if score_thr is None else score_thr
+        return self.head.candidates(self, features, samples, score_thr)
+
+    def candidates_of(self, batch: dict) -> tuple[Features, SampleList, InstanceList]:
+        """The features, samples and candidates of a batch as a test data loader gives it."""
+        data = self.data_preprocessor(batch, False)
+        features, samples = self.extract_feat(data['inputs']), data['data_samples']
+        return features, samples, self.candidates(features, samples)
+
+    @property
+    def rin_prefix(self) -> str:
+        """Of the keys that this package adds to a checkpoint."""
+        return f'{self._head_key}.rin.'
 
     def set_phase(self, phase: Phase) -> None:
         self.phase = phase
-        self.roi_head.with_score_loss = phase is Phase.SCORE_LOSS
-        if self.roi_head.rin is not None:
-            # Training W_c also outdates a RIN that was trained on the earlier W_c.
-            self.roi_head.rin.trained.fill_(phase is Phase.RIN)
+        self.head.with_score_loss = phase is Phase.SCORE_LOSS
+        if self.head.rin is not None:
+            # Training the detector also outdates a RIN that was trained on the earlier detector.
+            self.head.rin.trained.fill_(phase is Phase.RIN)
         self.train(self.training)
 
     def train(self, mode: bool = True) -> 'IDNet':
-        if mode and self.phase is Phase.RIN:  # W_c's BatchNorm statistics stay as they are
-            super().train(False)
-            self.roi_head.rin.train()
+        frozen = mode and self.phase is Phase.RIN  # BatchNorm's statistics stay as they are, too
+        super().train(mode and not frozen)
+        if frozen:
+            self.head.rin.train()
             self.training = True
-            return self
-        return super().train(mode)
-
-    def features(self, batch_inputs: Tensor) -> Features:
-        maps, stem = tuple(self.backbone(batch_inputs)), None
-        if getattr(self.backbone, 'returns_stem', False):
-            stem, maps = maps[0], maps[1:]
-        return Features(stem, maps, tuple(self.neck(maps)) if self.with_neck else maps)
-
-    def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
-        return self.features(batch_inputs).neck
-
-    def proposals(self, features: Features, samples: SampleList) -> InstanceList:
-        if samples[0].get('proposals') is not None:
-            return [sample.proposals for sample in samples]
-        return self.rpn_head.predict(features.neck, samples, rescale=False)
+        return self
 
     def loss(self, batch_inputs: Tensor, batch_data_samples: SampleList) -> dict:
-        if self.phase is None and self.roi_head.rin is not None:
-            raise RuntimeError('Nothing would train the RIN: the config needs a TwoPhaseHook')
+        if self.phase is None and self.head.rin is not None:
+            raise InputError('Nothing would train the RIN: the config needs a TwoPhaseHook')
         if self.phase is not Phase.RIN:
             return super().loss(batch_inputs, batch_data_samples)
         with torch.no_grad():
-            features = self.features(batch_inputs)
-            proposals = self.proposals(features, batch_data_samples)
-            candidates = self.roi_head.candidates(features, proposals, batch_data_samples)
-        return self.roi_head.rin_loss(features, candidates, batch_data_samples)
-
-    def predict(
-        self, batch_inputs: Tensor, batch_data_samples: SampleList, rescale: bool = True
-    ) -> SampleList:
-        features = self.features(batch_inputs)
-        proposals = self.proposals(features, batch_data_samples)
-        results = self.roi_head.detect(features, proposals, batch_data_samples, rescale)
-        return self.add_pred_to_datasample(batch_data_samples, results)
+            features = self.extract_feat(batch_inputs)
+            candidates = self.candidates(features, batch_data_samples)
+        return self.head.rin_loss(features, candidates, batch_data_samples)

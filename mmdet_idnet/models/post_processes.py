@@ -1,6 +1,6 @@
 """Post-processes: from one image's candidates to its detections.
 
-`test_cfg.rcnn.nms` names one. Each is called as `post_process(candidates, max_num)` and returns
+The `nms` of a test_cfg names one. Each is called as `post_process(candidates, max_num)` and returns
 indices and scores, best first.
 """
 
@@ -9,12 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import mmcv.ops
+import torch
 from mmdet.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ..dpp import Selector, class_kernel, product_kernel, sum_kernel
-from ..errors import InputError
+from ..errors import InputError, blaming
+from .candidates import upright
 from .class_similarity import ClassSimilarity
 
 
@@ -51,7 +53,7 @@ class _DPP:
 
     def __call__(self, candidates: InstanceData, max_num: int) -> tuple[Tensor, Tensor]:
         return self.selector(
-            candidates.bboxes,
+            upright(candidates.bboxes),
             candidates.scores,
             candidates.labels,
             candidates.get('embeddings'),
@@ -86,6 +88,22 @@ class IDPP(_DPP):
         self.selector = Selector(kernel, gamma, min_gain, max_similarity, (low, high), report_gains)
 
 
+def _class_ranks(candidates: InstanceData) -> Tensor:
+    """(N,) 0 for the best class of a RoI, 1 for its second, and so on.
+
+    Where no two candidates share a row, as in a dense head's, one position's share a box.
+    """
+    rows, sources = candidates.rows.unique(return_inverse=True)
+    if len(rows) == len(candidates) > 0:
+        sources = candidates.bboxes.unique(dim=0, return_inverse=True)[1]
+    # Sorted by source and then by score, a rank is the distance from the source's first entry.
+    order = candidates.scores.argsort(descending=True)
+    order = order[sources[order].argsort(stable=True)]
+    grouped, ranks = sources[order], torch.empty_like(sources)
+    ranks[order] = torch.arange(len(order)).to(order) - torch.searchsorted(grouped, grouped)
+    return ranks
+
+
 @MODELS.register_module()
 class LDPP(_DPP):
     """LDDP's inference: the same selection across classes, on IoU * class similarity.
@@ -116,7 +134,7 @@ class LDPP(_DPP):
         )
 
     def __call__(self, candidates: InstanceData, max_num: int) -> tuple[Tensor, Tensor]:
-        leading = candidates.class_ranks < self.top_classes
+        leading = _class_ranks(candidates) < self.top_classes
         if leading.all():
             return super().__call__(candidates, max_num)
         indices, scores = super().__call__(candidates[leading], max_num)
@@ -136,19 +154,29 @@ def _parameters(function: Callable) -> set[str]:
     return set(inspect.signature(function).parameters)
 
 
+def plain_settings(cfg: Mapping) -> dict:
+    """A post-process's config with its `type` as a name: a pure-Python config holds the object."""
+    settings = {key: value for key, value in cfg.items() if key not in ('_scope_', '_delete_')}
+    name = getattr(settings.get('type'), '__name__', '')
+    if name and settings['type'] in (getattr(mmcv.ops, name, None), MODELS.get(name)):
+        settings['type'] = name
+    return settings
+
+
 def build_post_process(cfg: Mapping) -> PostProcess:
-    settings = {key: value for key, value in cfg.items() if key != '_scope_'}
+    settings = plain_settings(cfg)
     name = settings.get('type', 'nms')
-    where = f'test_cfg.rcnn.nms of type {name!r}'
+    where = f'The nms of type {name!r}'
     if name in ('nms', 'soft_nms'):
         known = _parameters(getattr(mmcv.ops, name)) - {'boxes', 'scores'}
         reject_unknown_keys(settings, known | {'type', 'class_agnostic', 'split_thr'}, where)
         if name == 'nms' and 'iou_threshold' not in settings:
             raise InputError(f'{where} needs an iou_threshold')
         return StockNMS(settings)
-    component = MODELS.get(name)
+    component = MODELS.get(name) if isinstance(name, str) else name
     if component is None or not hasattr(component, 'needs_embeddings'):
         raise InputError(f"{where} is unknown: choose 'IDPP', 'LDPP', 'nms' or 'soft_nms'")
     reject_unknown_keys(settings, _parameters(component) | {'type'}, where)
     del settings['type']
-    return component(**settings)
+    with blaming(where):
+        return component(**settings)

@@ -1,66 +1,51 @@
-"""From a user's config and checkpoint to a model of ours."""
+"""From a user's config and checkpoint to a model of ours that is checked against their data."""
 
 import copy
 from pathlib import Path
 
-from mmdet.models import FasterRCNN
 from mmdet.registry import MODELS
 from mmengine.config import Config, ConfigDict
-from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import init_default_scope
 
-from ..checkpoints import check_fit, read_checkpoint
-from ..errors import InputError
-from ..models import IDNet, IDNetRoIHead
+from ..checkpoints import check_class_names, check_fit, read_checkpoint, trained_classes
+from ..config_text import plain_config
+from ..devices import choose_device
+from ..engine.preflight import check_classes
+from ..errors import InputError, blaming
+from ..models import IDNet
+from ..models.conversion import as_idnet, drop_pretrained
+from .sources import local_checkpoint, open_config
 
 
-def read_config(path: str | Path, options: dict | None = None) -> Config:
-    cfg = Config.fromfile(str(path))
-    cfg.merge_from_dict(options or {})
-    init_default_scope(cfg.get('default_scope') or 'mmdet')
+def read_config(name: str | Path, options: dict | None = None) -> Config:
+    """In the plain style, whichever style it was written in."""
+    written = open_config(name)
+    with blaming(f'{name} with --cfg-options' if options else str(name)):
+        cfg = plain_config(written)
+        cfg.merge_from_dict(copy.deepcopy(options or {}))
+    init_default_scope(cfg.default_scope)
     if 'model' not in cfg:
-        raise InputError(f'{path} defines no model')
+        raise InputError(f'{name} defines no model')
     return cfg
 
 
-def type_name(part: dict) -> str:
-    """A config's `type`, which may be a class, or a name with a scope."""
-    return getattr(part['type'], '__name__', None) or part['type'].rpartition('.')[2]
+def build_model(model_cfg: ConfigDict, device: str | None = None) -> IDNet:
+    """In our classes, for inference, and with no download."""
+    model_cfg = as_idnet(model_cfg)
+    drop_pretrained(model_cfg)
+    with blaming("The config's model cannot be built"):
+        model = revert_sync_batchnorm(MODELS.build(model_cfg))
+    return model.to(choose_device(device)).eval()
 
 
-def as_idnet(cfg: Config) -> ConfigDict:
-    """The config's model with our detector and RoI head, which add no parameters."""
-    model = copy.deepcopy(cfg.model)
-    for part, own, supported in (
-        (model, IDNet, FasterRCNN.__name__),
-        (model.get('roi_head'), IDNetRoIHead, 'StandardRoIHead'),
-    ):
-        if type_name(part) not in (supported, own.__name__):
-            raise InputError(
-                f'{cfg.filename}: {type_name(part)} is not supported. The model must be a '
-                'FasterRCNN with a StandardRoIHead: one box stage and no masks.'
-            )
-        part['type'] = own.__name__
-    for key in ('train_cfg', 'test_cfg'):  # copies left by an earlier build would be merged in
-        model.roi_head.pop(key, None)
+def load_model(
+    model_cfg: ConfigDict, checkpoint: str, classes: list[str], device: str | None = None
+) -> IDNet:
+    """Raises unless the config, the checkpoint (a path or a URL) and the data's classes agree."""
+    model, content = build_model(model_cfg, device), read_checkpoint(local_checkpoint(checkpoint))
+    check_fit(model, content['state_dict'], checkpoint)
+    check_classes(model, classes, 'the data')
+    check_class_names(trained_classes(content['meta']), classes, checkpoint)
+    model.load_state_dict(content['state_dict'], strict=False)
     return model
-
-
-def drop_pretrained(part: object) -> None:
-    """The checkpoint has every weight, so nothing need be downloaded."""
-    if isinstance(part, dict):
-        part.pop('pretrained', None)
-        if isinstance(part.get('init_cfg'), dict) and part['init_cfg'].get('type') == 'Pretrained':
-            part['init_cfg'] = None
-        for value in part.values():
-            drop_pretrained(value)
-
-
-def load_model(model_cfg: ConfigDict, checkpoint_path: str) -> tuple[IDNet, dict]:
-    """The model, ready for inference, and the checkpoint's meta. Raises if they do not fit."""
-    checkpoint = read_checkpoint(checkpoint_path)
-    model = revert_sync_batchnorm(MODELS.build(copy.deepcopy(model_cfg)))
-    check_fit(model, checkpoint['state_dict'], checkpoint_path)
-    model.load_state_dict(checkpoint['state_dict'], strict=False)
-    return model.to(get_device()).eval(), checkpoint['meta']

@@ -1,13 +1,9 @@
-# IDNet+. A config assigns these to `model` and `default_hooks`. Retrofitting reads them too.
-idnet_plus_model = dict(
-    type='IDNet',
-    backbone=dict(type='ResNetWithStem'),
-    roi_head=dict(
-        type='IDNetRoIHead',
-        rin=dict(type='SecondLookRIN'),
-        loss_rin=dict(type='SecondLookLoss'),
-    ),
-    test_cfg=dict(rcnn=dict(nms=dict(_delete_=True, type='IDPP', gamma=4.0, across_classes=0.6))),
+# IDNet+'s parts. A config adds them to its head, to its test settings and to `default_hooks`.
+idnet_plus_head = dict(rin=dict(type='SecondLookRIN'), loss_rin=dict(type='SecondLookLoss'))
+idnet_plus_test_cfg = dict(
+    nms=dict(_delete_=True, type='IDPP', gamma=4.0, across_classes=0.6),
+    score_map=True,
+    keep_stock_above=0.05,
 )
 idnet_plus_hooks = dict(
     two_phase=dict(
@@ -17,5 +13,14 @@ idnet_plus_hooks = dict(
             clip_grad=dict(max_norm=2.0),
         ),
         param_scheduler=[dict(type='LinearLR', start_factor=0.02, end=50), dict(type='PolyLR')],
+        data=dict(scale_range=(0.6, 1.4), colour=True),
     )
+)
+
+# The same as a whole `model`, for a Faster R-CNN on a ResNet.
+idnet_plus_model = dict(
+    type='IDNet',
+    backbone=dict(type='ResNetWithStem'),
+    roi_head=dict(idnet_plus_head, type='IDNetRoIHead'),
+    test_cfg=dict(rcnn=dict(idnet_plus_test_cfg, stock_nms=dict(type='nms', iou_threshold=0.5))),
 )

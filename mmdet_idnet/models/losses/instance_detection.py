@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ...dpp import box_iou, log_det, log_normalizer, sum_kernel
 from ...errors import InputError
 from ...matching import best_match, same_class_iou
-from .truth import Truth
+from .targets import Targets
 
 
 def representatives(iou: Tensor, min_iou: float) -> Tensor:
@@ -56,9 +56,9 @@ class InstanceDetectionLoss(nn.Module):
         self.min_iou, self.max_objects, self.max_candidates = min_iou, max_objects, max_candidates
         self.jitter, self.loss_weight = jitter, loss_weight
 
-    def sample(self, candidates: InstanceData, truth: Truth) -> InstanceData:
+    def sample(self, candidates: InstanceData, targets: Targets) -> InstanceData:
         """Y_s. A true box joins it when no candidate stands for it."""
-        boxes, labels = truth.boxes, truth.labels
+        boxes, labels = targets.boxes, targets.labels
         if len(boxes) > self.max_objects:
             centres = (boxes[:, :2] + boxes[:, 2:]) / 2
             distances = (centres - centres[torch.randint(len(boxes), ())]).norm(dim=1)
@@ -80,15 +80,15 @@ class InstanceDetectionLoss(nn.Module):
             scores=torch.cat([candidates.scores[rows], torch.ones_like(boxes[uncovered, 0])]),
         )
 
-    def forward(self, outputs: InstanceData, truth: Truth, max_num: int) -> dict[str, Tensor]:
+    def forward(self, outputs: InstanceData, targets: Targets, max_num: int) -> dict[str, Tensor]:
         boxes, labels = outputs.bboxes, outputs.labels
         kernel = self.kernel.matrix(boxes, labels, outputs.embeddings)
-        iou = box_iou(boxes, truth.boxes)
+        iou = box_iou(boxes, targets.boxes)
         overall = subset_loss(kernel, representatives(iou, self.min_iou), self.jitter)
         within, classes = kernel.sum() * 0, labels.unique().tolist()
         for label in classes:
             rows = labels == label
-            chosen = representatives(iou[rows][:, truth.labels == label], self.min_iou)
+            chosen = representatives(iou[rows][:, targets.labels == label], self.min_iou)
             within = within + subset_loss(kernel[rows][:, rows], chosen, self.jitter) / len(classes)
         return dict(
             loss_id_all=self.loss_weight * overall.float(),

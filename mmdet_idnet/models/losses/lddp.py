@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from ...dpp import Selector, box_iou, class_kernel, ensemble, log_det, log_normalizer
 from ...matching import best_match
+from ..candidates import upright
 from ..class_similarity import ClassSimilarity
-from .truth import Truth
+from .targets import Targets
 
 _DIAGONAL = 0.02  # keeps S invertible when RoIs coincide
 _MIN_QUALITY = 1e-4  # log P(B) is unbounded below without it
@@ -63,25 +64,26 @@ class LDDPLoss(nn.Module):
         self.selector = Selector(self.kernel, max_similarity=max_similarity)
         self.min_iou, self.close_iou, self.loss_weight = min_iou, close_iou, loss_weight
 
-    def forward(self, rois: InstanceData, truth: Truth) -> Tensor:
-        rois = rois[truth.counts(rois.priors)]
-        logits, rows = rois.logits, torch.arange(len(rois), device=rois.logits.device)
-        iou, owner = best_match(box_iou(rois.priors, truth.boxes))
+    def forward(self, rois: InstanceData, targets: Targets) -> Tensor:
+        rois = rois[targets.counts(rois.priors)]
+        scores, rows = rois.scores, torch.arange(len(rois), device=rois.scores.device)
+        iou, owner = best_match(box_iou(rois.priors, targets.boxes))
         correct = iou >= self.min_iou
         # A background RoI takes the class that it would be detected as.
-        labels = logits[:, :-1].argmax(1)
-        labels[correct] = truth.labels[owner[correct]]
+        labels = scores[:, :-1].argmax(1)
+        labels[correct] = targets.labels[owner[correct]]
 
         picks, _ = self.selector(
-            rois.priors[correct], iou[correct], labels[correct], max_num=len(truth.boxes)
+            upright(rois.priors[correct]), iou[correct], labels[correct], max_num=len(targets.boxes)
         )
         in_y = torch.zeros_like(correct)
         in_y[rows[correct][picks]] = True
         close = best_match(box_iou(rois.priors, rois.priors[in_y]))[0] > self.close_iou
         in_b = ~correct & ~close
 
-        evidence = (logits - logits.max(1, keepdim=True).values).exp()
-        target = evidence[rows, labels.where(correct, logits.shape[1] - 1)]
+        # For a softmax, this is the exponential of the logits less their maximum.
+        evidence = scores / scores.amax(1, keepdim=True)
+        target = evidence[rows, labels.where(correct, scores.shape[1] - 1)]
         placed = iou.where(correct, _BACKGROUND_IOU)
         quality = (placed * evidence[:, :-1].sum(1).where(in_b, target)).clamp(min=_MIN_QUALITY)
         similarity = self.kernel.matrix(rois.priors, labels).fill_diagonal_(1 + _DIAGONAL)

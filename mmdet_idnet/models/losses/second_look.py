@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from ...dpp import Selector, box_iou, conditional_variances, product_kernel
 from ...matching import COCO_THRESHOLDS, best_match, match, same_class_iou
 from ..candidates import best_candidates
-from .truth import Truth
+from .targets import Targets
 
 _MAX_PAIRED = 256  # candidates whose pairs the identity loss sees
-_MAX_PICKS = 300
+_MAX_PICKS = 300  # the selection loss factorises a matrix of this side
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -25,11 +25,11 @@ def _balance(owner: Tensor) -> Tensor:
     return torch.bincount(owner, minlength=1)[owner].float().rsqrt()
 
 
-def class_loss(log_probs: Tensor, boxes: Tensor, truth: Truth) -> Tensor:
+def class_loss(log_probs: Tensor, boxes: Tensor, targets: Targets) -> Tensor:
     """Cross-entropy for the class of the object under each box, whatever the box's own label."""
-    iou, owner = best_match(box_iou(boxes, truth.boxes))
+    iou, owner = best_match(box_iou(boxes, targets.boxes))
     rows = (iou > 0.5).nonzero()[:, 0]
-    return _mean(-log_probs[rows, truth.labels[owner[rows]]], _balance(owner[rows]))
+    return _mean(-log_probs[rows, targets.labels[owner[rows]]], _balance(owner[rows]))
 
 
 def identity_loss(embeddings: Tensor, boxes: Tensor, true_boxes: Tensor) -> Tensor:
@@ -78,15 +78,15 @@ class SecondLookLoss(nn.Module):
         self.min_iou, self.max_candidates = min_iou, max_candidates
         self.selector = Selector(product_kernel(), gamma)
 
-    def sample(self, candidates: InstanceData, truth: Truth) -> InstanceData:
+    def sample(self, candidates: InstanceData, targets: Targets) -> InstanceData:
         """Candidates on ignored regions stay, as neighbours. `forward` leaves them out."""
         return best_candidates(candidates, self.max_candidates)
 
-    def forward(self, outputs: InstanceData, truth: Truth, max_num: int) -> dict[str, Tensor]:
-        if len(truth.ignored_boxes):
-            outputs = outputs[truth.counts(outputs.uncorrected)]
+    def forward(self, outputs: InstanceData, targets: Targets, max_num: int) -> dict[str, Tensor]:
+        if len(targets.ignored_boxes):
+            outputs = outputs[targets.counts(outputs.uncorrected)]
         labels = outputs.labels
-        start, owner = best_match(same_class_iou(outputs.uncorrected, labels, *truth[:2]))
+        start, owner = best_match(same_class_iou(outputs.uncorrected, labels, *targets[:2]))
         near = (start > self.min_iou).nonzero()[:, 0]
         share = _balance(owner[near])
 
@@ -97,17 +97,17 @@ class SecondLookLoss(nn.Module):
         )
         with torch.autocast(labels.device.type, enabled=False):
             for weight, logits, boxes in looks:
-                iou = same_class_iou(boxes.detach(), labels, *truth[:2])
+                iou = same_class_iou(boxes.detach(), labels, *targets[:2])
                 passed = (2 * (best_match(iou)[0] - 0.475)).clamp(0, 1)  # a smooth staircase
                 total = F.binary_cross_entropy_with_logits(logits, passed, reduction='sum')
                 quality = quality + weight * total / max(len(labels), 1)
-                misfit = giou_loss(boxes[near], truth.boxes[owner[near]], reduction='none')
+                misfit = giou_loss(boxes[near], targets.boxes[owner[near]], reduction='none')
                 correction = correction + weight * _mean(misfit, share)
             losses = dict(
                 loss_quality=quality,
-                loss_class=class_loss(outputs.class_log_probs, outputs.uncorrected, truth),
+                loss_class=class_loss(outputs.class_log_probs, outputs.uncorrected, targets),
                 loss_correction=correction,
-                loss_identity=identity_loss(outputs.embeddings, boxes.detach(), truth.boxes),
+                loss_identity=identity_loss(outputs.embeddings, boxes.detach(), targets.boxes),
                 loss_selection=self._selection_loss(outputs, iou, max_num),
             )
         return {key: self.weights[key] * value for key, value in losses.items()}

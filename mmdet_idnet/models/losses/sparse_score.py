@@ -8,7 +8,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ...dpp import box_iou, conditional_variances, ensemble
-from .truth import Truth
+from .targets import Targets
 
 
 def sparse_score_loss(similarity: Tensor, quality: Tensor, num_positives: int) -> Tensor:
@@ -48,10 +48,10 @@ class SparseScoreLoss(nn.Module):
         self.max_candidates, self.quality_range = max_candidates, quality_range
         self.loss_weight = loss_weight
 
-    def forward(self, rois: InstanceData, truth: Truth) -> Tensor:
+    def forward(self, rois: InstanceData, targets: Targets) -> Tensor:
         foreground = rois.scores[:, :-1]
         scores, labels = foreground.topk(min(self.top_classes, foreground.shape[1]))
-        member = (scores >= self.score_thr) & truth.counts(rois.priors)[:, None]
+        member = (scores >= self.score_thr) & targets.counts(rois.priors)[:, None]
         order = scores[:, 0].argsort(descending=True)
         member[order] &= member[order].sum(1).cumsum(0)[:, None] <= self.max_candidates
 

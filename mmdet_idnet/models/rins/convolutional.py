@@ -9,8 +9,10 @@ from mmdet.utils import InstanceList
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ..structures import Features, Shape, updated
-from .base import BaseRIN, crop
+from ..candidates import updated
+from ..features import Features, Shape
+from .base import BaseRIN
+from .crops import crop
 
 _STRIDE = 8  # the stem's 4, and one max-pool
 _CHUNK = 256  # crops held at a time
@@ -68,12 +70,14 @@ class RIN(BaseRIN):
         self, features: Features, candidates: InstanceList, image_shapes: Sequence[tuple]
     ) -> InstanceList:
         hidden, context = [], []
-        for own_map, own, shape in zip(self.convs(features.stem), candidates, image_shapes):
-            for boxes in own.bboxes.split(_CHUNK):
-                hidden.append(self.fc1(crop(own_map, boxes, _STRIDE, self.crop_size)))
-            position = own.bboxes / own.bboxes.new_tensor([shape[1], shape[0]] * 2)
-            context.append(torch.cat([position, F.one_hot(own.labels, self.num_classes)], 1))
+        for feature_map, image, shape in zip(self.convs(features.stem), candidates, image_shapes):
+            for boxes in image.bboxes.split(_CHUNK):
+                hidden.append(self.fc1(crop(feature_map, boxes, _STRIDE, self.crop_size)))
+            position = image.bboxes / image.bboxes.new_tensor([shape[1], shape[0]] * 2)
+            context.append(torch.cat([position, F.one_hot(image.labels, self.num_classes)], 1))
         x = torch.cat([self.norm1(torch.cat(hidden)).relu(), torch.cat(context)], 1)
         embeddings = F.normalize(self.fc3(self.norm2(self.fc2(x)).relu()).float(), dim=1)
-        sizes = [len(own) for own in candidates]
-        return [updated(own, embeddings=v) for own, v in zip(candidates, embeddings.split(sizes))]
+        sizes = [len(image) for image in candidates]
+        return [
+            updated(image, embeddings=v) for image, v in zip(candidates, embeddings.split(sizes))
+        ]

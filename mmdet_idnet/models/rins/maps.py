@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..structures import Features, Map, Shape
+from ..features import STEM_STRIDE, Features, Map, Shape
 
 
 class _Conv(nn.Conv2d):
@@ -30,6 +30,7 @@ class CoarseMap(nn.Module):
         self.used = [index for index, shape in enumerate(every) if 8 <= shape.stride <= 16]
         self.used = self.used or [len(shapes.backbone)]
         self.used.sort(key=lambda index: every[index].stride)
+        self.from_backbone = len(shapes.backbone)
         self.stride = every[self.used[0]].stride
         self.factors = [every[index].stride // self.stride for index in self.used[1:]]
         self.laterals = nn.ModuleList(_Conv(every[i].channels, width, 1) for i in self.used)
@@ -37,12 +38,13 @@ class CoarseMap(nn.Module):
         self.out = nn.Conv2d(width, self.channels, 1)
 
     def forward(self, features: Features) -> Tensor:
-        every = (*features.backbone, *features.neck)
+        every = (*features.backbone[: self.from_backbone], *features.neck)
         x, *others = (lateral(every[index]) for lateral, index in zip(self.laterals, self.used))
         for other, factor in zip(others, self.factors):
             if factor > 1:
                 other = F.interpolate(other, scale_factor=factor, mode='bilinear')
-            x = x + other[..., : x.shape[2], : x.shape[3]]
+            # Backbones round odd sizes up or down, so this may crop or pad.
+            x = x + F.pad(other, (0, x.shape[3] - other.shape[3], 0, x.shape[2] - other.shape[2]))
         for convolution in self.tower:
             x = x + convolution(x.relu())
         return self.out(x.relu())
@@ -51,7 +53,7 @@ class CoarseMap(nn.Module):
 class FineMap(nn.Module):
     """Edges at stride 4, from the stem or else from a backbone stage of that stride."""
 
-    channels, crop_size, stride = 16, 9, 4
+    channels, crop_size, stride = 16, 9, STEM_STRIDE
 
     def __init__(self, shapes: Features[Shape]) -> None:
         super().__init__()
@@ -62,11 +64,11 @@ class FineMap(nn.Module):
     @staticmethod
     def source(shapes: Features[Shape]) -> Shape | None:
         first = _earliest(shapes)
-        return first if first.stride == FineMap.stride else None
+        return first if first is not None and first.stride == FineMap.stride else None
 
     def forward(self, features: Features) -> Tensor:
         return self.convolution(_earliest(features)).relu()
 
 
-def _earliest(features: Features[Map]) -> Map:
-    return features.backbone[0] if features.stem is None else features.stem
+def _earliest(features: Features[Map]) -> Map | None:
+    return next(iter(features.backbone), None) if features.stem is None else features.stem

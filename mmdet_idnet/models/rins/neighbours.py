@@ -8,7 +8,7 @@ from torch import Tensor
 from ...dpp.overlap import box_intersection
 from ...matching import same_class_iou
 
-_BLOCK = 1024
+_BLOCK = 1024  # so many candidates make a matrix of 4 MB, which stays in the cache
 STATISTICS = 10  # what `summarize` adds to each of its two means
 
 

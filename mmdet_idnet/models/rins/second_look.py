@@ -8,14 +8,16 @@ from mmdet.registry import MODELS
 from mmdet.utils import InstanceList
 from torch import Tensor, nn
 
-from ..structures import Features, Shape, updated
-from .base import BaseRIN, crop
+from ..candidates import updated
+from ..features import Features, Shape
+from .base import BaseRIN
+from .crops import crop
 from .maps import CoarseMap, FineMap
 from .neighbours import STATISTICS, summarize
 
 _CONTEXT = 1.2  # a crop shows a margin, so that the box can grow
 _MESSAGE = 48  # channels that a candidate shares with its neighbours
-_GEOMETRY = 9
+_GEOMETRY = 9  # three measures of confidence, the offset from the prior, and the size
 
 
 def _mlp(before: int, hidden: int, after: int) -> nn.Sequential:
@@ -66,7 +68,8 @@ class SecondLookRIN(BaseRIN):
         if FineMap.source(shapes) is not None:
             self.maps.append(FineMap(shapes))
         self.from_crops = nn.ModuleList(
-            nn.Linear(own.channels * own.crop_size**2, hidden_channels) for own in self.maps
+            nn.Linear(source.channels * source.crop_size**2, hidden_channels)
+            for source in self.maps
         )
         self.classifier = nn.Linear(hidden_channels, num_classes)
         self.from_geometry = _mlp(_GEOMETRY, 64, hidden_channels)
@@ -84,20 +87,21 @@ class SecondLookRIN(BaseRIN):
 
     def _appearance(self, features: Features, boxes: Sequence[Tensor]) -> Tensor:
         parts = []
-        for own, linear in zip(self.maps, self.from_crops):
-            pairs = zip(own(features), boxes)
-            crops = (crop(*pair, own.stride, own.crop_size, _CONTEXT) for pair in pairs)
-            parts.append(torch.cat([linear(own_crops) for own_crops in crops]))
+        for source, linear in zip(self.maps, self.from_crops):
+            pairs = zip(source(features), boxes)
+            crops = (crop(*pair, source.stride, source.crop_size, _CONTEXT) for pair in pairs)
+            parts.append(torch.cat([linear(image_crops) for image_crops in crops]))
         return sum(parts)
 
     def forward(
         self, features: Features, candidates: InstanceList, image_shapes: Sequence[tuple]
     ) -> InstanceList:
-        sizes = [len(own) for own in candidates]
+        sizes = [len(image) for image in candidates]
         boxes, scores, labels, priors, foreground = (
-            torch.cat([own[key] for own in candidates])
+            torch.cat([image[key] for image in candidates])
             for key in ('bboxes', 'scores', 'labels', 'priors', 'foreground')
         )
+        # The factors below bring each input to about unit size; 48 px is a typical object's side.
         x = self._appearance(features, boxes.split(sizes))
         # A second opinion on the class, from the crops alone, joins the box head's logit.
         class_log_probs = self.classifier(F.layer_norm(x, x.shape[1:])).float().log_softmax(1)
@@ -111,7 +115,9 @@ class SecondLookRIN(BaseRIN):
         first_logits, first_boxes, _ = self.first_readout(normed, boxes, logits)
 
         seen = self.message(normed), first_boxes.detach(), first_logits.detach().sigmoid(), labels
-        heard = torch.cat([summarize(*own) for own in zip(*(part.split(sizes) for part in seen))])
+        heard = torch.cat(
+            [summarize(*image) for image in zip(*(part.split(sizes) for part in seen))]
+        )
         guess = torch.cat([first_logits[:, None] / 2, 10 * (first_boxes - boxes) / sides], 1)
         x = x + self.among(torch.cat([normed, guess.detach(), heard], 1))
         logits, corrected, embeddings = self.readout(self.norm(x), boxes, logits)
@@ -127,4 +133,6 @@ class SecondLookRIN(BaseRIN):
             class_log_probs=class_log_probs,
         )
         per_image = zip(*(value.split(sizes) for value in fields.values()))
-        return [updated(own, **dict(zip(fields, new))) for own, new in zip(candidates, per_image)]
+        return [
+            updated(image, **dict(zip(fields, new))) for image, new in zip(candidates, per_image)
+        ]

@@ -10,13 +10,13 @@ from ...dpp.overlap import box_iou
 from ...matching import best_match, ignored_share
 
 
-class Truth(NamedTuple):
+class Targets(NamedTuple):
     boxes: Tensor  # (G, 4)
     labels: Tensor  # (G,)
     ignored_boxes: Tensor  # iscrowd, ignore and difficult regions
 
     @classmethod
-    def of(cls, sample: DetDataSample) -> 'Truth':
+    def of(cls, sample: DetDataSample) -> 'Targets':
         boxes = get_box_tensor(sample.gt_instances.bboxes).float()
         regions = sample.get('ignored_instances', {}).get('bboxes', boxes[:0])
         return cls(boxes, sample.gt_instances.labels, get_box_tensor(regions).float())

@@ -2,7 +2,7 @@
 
 from mmengine.model import is_model_wrapper
 from mmengine.optim import OptimWrapper
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import nn
 
 
@@ -13,3 +13,11 @@ def unwrapped(runner: Runner) -> nn.Module:
 def is_training(runner: Runner) -> bool:
     """Only `Runner.train` builds the optimizer."""
     return isinstance(runner.optim_wrapper, OptimWrapper)
+
+
+def by_epoch(runner: Runner) -> bool:
+    return isinstance(runner.train_loop, EpochBasedTrainLoop)
+
+
+def checkpoint_name(runner: Runner) -> str:
+    return runner._load_from or 'The checkpoint'

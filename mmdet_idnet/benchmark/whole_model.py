@@ -1,0 +1,90 @@
+"""A whole model beside the stock detector with NMS, through each interface that users call."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from mmdet.apis import DetInferencer, inference_detector
+from mmengine.config import Config
+from mmengine.optim import build_optim_wrapper
+
+from ..engine.runner import careful
+from ..models.conversion import as_stock, head_of
+from ..models.detector import Phase
+from .timing import race, row
+
+
+def stock_config(cfg: Config) -> Config:
+    stock = copy.deepcopy(cfg)
+    stock.model = as_stock(cfg.model)
+    for key in ('two_phase', 'preflight'):
+        (stock.get('default_hooks') or {}).pop(key, None)
+    return stock
+
+
+def _inferencer(cfg: Config, state: dict, device: str) -> DetInferencer:
+    inferencer = DetInferencer(copy.deepcopy(cfg), device=device, show_progress=False)
+    inferencer.model.load_state_dict(state, strict=False)
+    inferencer.model.cfg = cfg
+    return inferencer
+
+
+def _test_loop(cfg: Config, state: dict, device: str, folder: Path) -> Callable:
+    cfg = copy.deepcopy(cfg)
+    cfg.update(work_dir=str(folder), log_level='ERROR', load_from=None, custom_hooks=[])
+    cfg.experiment_name = folder.name
+    runner = careful(device=device, checked=True).from_cfg(cfg)
+    runner.model.load_state_dict(state, strict=False)
+    return lambda _: runner.test()
+
+
+def inference_rows(
+    cfg: Config, state: dict, paths: Sequence[str], rounds: int, device: str, folder: Path
+) -> list[list[str]]:
+    cfg = copy.deepcopy(cfg)
+    cfg.merge_from_dict({'test_dataloader.dataset.indices': len(paths)})
+    cfg.default_hooks.pop('preflight', None)
+    configs = dict(ours=cfg, stock=stock_config(cfg))
+    inferencers = {name: _inferencer(config, state, device) for name, config in configs.items()}
+    calls: dict = {
+        name: functools.partial(inference_detector, inferencer.model)
+        for name, inferencer in inferencers.items()
+    }
+    loops = {name: _test_loop(c, state, device, folder / name) for name, c in configs.items()}
+    per_image = {name: ms / len(paths) for name, ms in race(loops, [None], rounds).items()}
+    return [
+        row('inference_detector', race(calls, paths, rounds), 'ours', 'stock'),
+        row('DetInferencer', race(inferencers, paths, rounds), 'ours', 'stock'),
+        row("test.py's loop, an image", per_image, 'ours', 'stock'),
+    ]
+
+
+def training_rows(
+    cfg: Config, state: dict, data: Sequence[dict], rounds: int, device: str
+) -> list[list[str]]:
+    """Steps at a learning rate of 0, so that every round does the same work."""
+
+    def step(config: Config, phase: Phase | None) -> Any:
+        model = _inferencer(config, state, device).model
+        model.data_preprocessor.batch_augments = None  # they need a Runner
+        trained, settings = model, config.optim_wrapper
+        if phase is not None:
+            model.set_phase(phase)
+        if phase is Phase.RIN:
+            trained, settings = model.head.rin, config.default_hooks.two_phase.optim_wrapper
+        settings = copy.deepcopy(settings)
+        settings.optimizer.lr = 0.0
+        wrapper = build_optim_wrapper(trained, settings)
+        return lambda batch: model.train().train_step(copy.deepcopy(batch), wrapper)
+
+    head = head_of(cfg.model)
+    used = {
+        Phase.DETECTOR: True,
+        Phase.SCORE_LOSS: head.get('loss_score'),
+        Phase.RIN: head.get('rin'),
+    }
+    rivals = {phase.value: step(cfg, phase) for phase in Phase if used[phase]}
+    times = race({**rivals, 'stock': step(stock_config(cfg), None)}, data, rounds)
+    return [row(f'training step, {name}', times, name, 'stock') for name in rivals]

@@ -1,0 +1,177 @@
+"""Puts a selection's scores on the stock detector's scale, so that old thresholds still hold.
+
+On the same images, our k-th best score of a class maps to the stock detector's k-th best. Any
+threshold then keeps as many detections as it did, and the order within a class does not change.
+No labels are needed.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from mmengine.structures import InstanceData
+from torch import Tensor, nn
+
+from .selection import HeadSettings, Selection
+
+# A map is a line through its values at evenly spaced logits: scores from 1e-6 to 0.9999.
+_FIRST_LOGIT, _LOGIT_STEP, _KNOTS = -14.0, 0.125, 186
+# A class with so many stock detections takes half of its map from the map of all classes.
+_RARE = 20
+# The stock detector can score under its own `score_thr`, through centerness or Soft-NMS. That
+# tail is squeezed into so narrow a band above the threshold.
+_BAND = 0.005
+SAMPLE_SIZE = 100_000  # candidates kept to fit other selections on: 4 MB
+
+
+class Scores(NamedTuple):
+    """Of detections, from any number of images."""
+
+    scores: Tensor
+    labels: Tensor
+
+    @classmethod
+    def picked(cls, candidates: InstanceData, selection: Selection, max_num: int) -> 'Scores':
+        indices, scores = selection.post_process(candidates, max_num)
+        return cls(scores.float().cpu(), candidates.labels[indices].cpu())
+
+    @classmethod
+    def joined(cls, parts: Sequence['Scores']) -> 'Scores':
+        return cls(*map(torch.cat, zip(*parts)))
+
+
+class Observation(NamedTuple):
+    """What fitting needs from one image."""
+
+    ours: Scores
+    stock: Scores
+    sample: dict[str, Tensor] | None
+
+    @classmethod
+    def of(
+        cls, candidates: InstanceData, seen: InstanceData, settings: HeadSettings, sampled: bool
+    ) -> 'Observation':
+        """`seen` is the RIN's view of the shortlist of `candidates`."""
+        chosen = seen if settings.selection.with_rin else candidates
+        return cls(
+            Scores.picked(chosen, settings.selection, settings.max_per_img),
+            Scores.picked(candidates, settings.stock, settings.max_per_img),
+            _packed(settings.shortlist(candidates), seen) if sampled else None,
+        )
+
+
+def _packed(before: InstanceData, after: InstanceData) -> dict[str, Tensor]:
+    """Only overlaps and directions matter to a selection, so whole numbers are exact enough."""
+    boxes = torch.stack([before.bboxes, after.bboxes], 1)
+    extent = boxes.abs().max().clamp(min=1) if len(boxes) else 1
+    fields = dict(
+        boxes=(boxes * (32_000 / extent)).round().short(),
+        scores=torch.stack([before.scores, after.scores], 1).half(),
+        labels=before.labels.short(),
+        rows=before.rows.int(),
+        embeddings=(127 * after.embeddings).round().to(torch.int8),
+    )
+    return {name: value.cpu() for name, value in fields.items()}
+
+
+def _matched(ours: np.ndarray, stock: np.ndarray, knots: np.ndarray, floor: float) -> np.ndarray:
+    """The stock score, at each knot, that has the knot's rank among our scores."""
+    ours, stock = np.sort(ours), np.sort(stock)[::-1].astype(np.float64)
+    band = floor + _BAND
+    stock = np.where(stock < band, floor + _BAND * stock / band, stock)
+    # Rank 0 is a score of 1, and the rank after the last is a score of 0.
+    ranks = np.interp(knots, [0, *ours, 1], np.arange(len(ours) + 2)[::-1])
+    end = max(len(ours), len(stock) + 1) + 1
+    return np.interp(ranks, [*range(len(stock) + 2), end], [1, *stock, floor, 0])
+
+
+def fit_table(ours: Scores, stock: Scores, num_classes: int, floor: float) -> Tensor:
+    """(C, knots) each class's map. Results beyond the stock detector's last map under `floor`."""
+    knots = 1 / (1 + np.exp(-_FIRST_LOGIT - _LOGIT_STEP * np.arange(_KNOTS)))
+    pooled = _matched(ours.scores.numpy(), stock.scores.numpy(), knots, floor)
+    rows = []
+    for label in range(num_classes):
+        new, old = (side.scores[side.labels == label].numpy() for side in (ours, stock))
+        evidence = min(len(new), len(old))
+        weight = evidence / (evidence + _RARE)
+        rows.append(weight * _matched(new, old, knots, floor) + (1 - weight) * pooled)
+    table = np.array(rows)
+    # A slight slope keeps the order where stock scores are equal, as saturated ones are.
+    return torch.from_numpy(table * (1 - 1e-3 * (1 - knots))).float()
+
+
+def apply_table(table: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
+    place = (torch.logit(scores.float(), 1e-7) - _FIRST_LOGIT) / _LOGIT_STEP
+    place = place.clamp(0, _KNOTS - 1)
+    below = place.long().clamp(max=_KNOTS - 2)
+    return torch.lerp(table[labels, below], table[labels, below + 1], place - below)
+
+
+class ScoreMap(nn.Module):
+    """Saved with the weights once it is fitted. Until then it adds nothing to a checkpoint.
+
+    A map is right only for the selection that it was fitted to. So it keeps a sample of
+    candidates, and fits itself again from those when the config names another selection.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clear()
+
+    def clear(self) -> None:
+        # Not buffers: their sizes vary, and they must not be averaged, cast or moved with a model.
+        self._stored: dict[str, Tensor] = {}
+        self._tables: dict[str, Tensor] = {}
+
+    @property
+    def is_fitted(self) -> bool:
+        return bool(self._stored)
+
+    def fit(self, images: Sequence[Observation], settings: HeadSettings, num_classes: int) -> None:
+        ours, stock = (Scores.joined(side) for side in list(zip(*images))[:2])
+        self.clear()
+        if not len(ours.scores) or not len(stock.scores):
+            return
+        samples = [image.sample for image in images if image.sample is not None]
+        sampled = Scores.joined([image.stock for image in images if image.sample is not None])
+        self._stored = dict(
+            table=fit_table(ours, stock, num_classes, settings.score_thr),
+            selection=torch.tensor(list(settings.selection.key.encode()), dtype=torch.uint8),
+            floor=torch.tensor(settings.score_thr),
+            sizes=torch.tensor([len(sample['labels']) for sample in samples]),
+            stock_scores=sampled.scores,
+            stock_labels=sampled.labels.short(),
+            **{name: torch.cat([sample[name] for sample in samples]) for name in samples[0]},
+        )
+
+    def table(self, selection: Selection, max_num: int) -> Tensor:
+        if selection.key not in self._tables:
+            fitted_to = bytes(self._stored['selection'].tolist()).decode()
+            same = fitted_to == selection.key
+            table = self._stored['table'].float() if same else self._refit(selection, max_num)
+            self._tables[selection.key] = table
+        return self._tables[selection.key]
+
+    def _refit(self, selection: Selection, max_num: int) -> Tensor:
+        stored, view = self._stored, int(selection.with_rin)
+        sample = InstanceData(
+            bboxes=stored['boxes'][:, view].float(),
+            scores=stored['scores'][:, view].float(),
+            labels=stored['labels'].long(),
+            rows=stored['rows'].long(),
+            embeddings=stored['embeddings'].float(),
+        )
+        images = torch.arange(len(sample)).split(stored['sizes'].tolist())
+        ours = Scores.joined([Scores.picked(sample[rows], selection, max_num) for rows in images])
+        stock = Scores(stored['stock_scores'].float(), stored['stock_labels'])
+        return fit_table(ours, stock, len(stored['table']), float(stored['floor']))
+
+    def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
+        destination.update({prefix + name: value for name, value in self._stored.items()})
+
+    def _load_from_state_dict(self, state_dict: dict, prefix: str, *_: Any) -> None:
+        for key, value in state_dict.items():
+            if key.startswith(prefix):
+                self._stored[key.removeprefix(prefix)] = value.cpu()
+                self._tables.clear()
