@@ -1,5 +1,6 @@
 """The feature maps that a detector hands to its head and to the RIN."""
 
+import contextlib
 import math
 from collections.abc import Callable, Iterable
 from typing import Generic, NamedTuple, TypeVar
@@ -49,10 +50,13 @@ def probe(detector: nn.Module, run: Callable[[Tensor], Map]) -> Map | None:
     """What `run` makes of a blank image, or None if it cannot: an op may exist only on CUDA."""
     convolutions = (module for module in detector.modules() if isinstance(module, nn.Conv2d))
     channels = next((convolution.in_channels for convolution in convolutions), 3)
+    # YOLOX's Focus layer stacks each 2 x 2 pixels before the first convolution sees them.
+    guesses = (channels,) if channels % 4 else (channels, channels // 4)
     detector.eval()
     try:
-        return run(torch.zeros(1, channels, _PROBE_SIDE, _PROBE_SIDE))
-    except (RuntimeError, AssertionError, AttributeError):
+        for guess in guesses:
+            with contextlib.suppress(RuntimeError, AssertionError, AttributeError):
+                return run(torch.zeros(1, guess, _PROBE_SIDE, _PROBE_SIDE))
         return None
     finally:
         detector.train()
