@@ -22,11 +22,11 @@ from .errors import InputError, blaming
 _HAS_ALLOW_LIST = digit_version(torch.__version__) >= digit_version('2.6.0')
 
 
-def _statistic(neededer: object, name: str) -> object:
+def _statistic(owner: object, name: str) -> object:
     """Stands in for `getattr`, by which a HistoryBuffer's methods are pickled."""
-    if neededer is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
-        raise pickle.UnpicklingError(f'getattr({neededer!r}, {name!r}) is not allowed')
-    return getattr(neededer, name)
+    if owner is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
+        raise pickle.UnpicklingError(f'getattr({owner!r}, {name!r}) is not allowed')
+    return getattr(owner, name)
 
 
 def _stored_types() -> dict[str, Any]:
@@ -45,7 +45,7 @@ def _stored_types() -> dict[str, Any]:
 
 
 def allow_mmengine_types() -> None:
-    """Let torch's safe loader, the default since 2.6, open MMEngine's needed checkpoints."""
+    """Let torch's safe loader, the default since 2.6, open MMEngine's own checkpoints."""
     if _HAS_ALLOW_LIST:
         named = [(value, name) for name, value in _stored_types().items()]
         dtypes = [type(np.dtype(code)) for code in ('f4', 'f8', 'i4', 'i8', 'u1')]
@@ -53,7 +53,7 @@ def allow_mmengine_types() -> None:
 
 
 class _AllowListUnpickler(pickle.Unpickler):
-    """For a torch whose safe loader takes no further types: its needed list, and ours."""
+    """For a torch whose safe loader takes no further types: its own list, and ours."""
 
     def find_class(self, module: str, name: str) -> Any:
         allowed = {
