@@ -3,7 +3,9 @@ import random
 import numpy as np
 import pytest
 import torch
+from mmdet.visualization import DetLocalVisualizer
 from mmengine.registry import init_default_scope
+from mmengine.visualization import Visualizer
 from tiny import save_checkpoint, tiny_config, train
 
 from mmdet_idnet.benchmark.whole_model import stock_config
@@ -16,6 +18,8 @@ def seeded():
     np.random.seed(0)
     torch.manual_seed(0)
     init_default_scope('mmdet')
+    Visualizer._instance_dict.clear()  # or a Runner would write to an earlier test's folder
+    DetLocalVisualizer._instance_dict.clear()
 
 
 @pytest.fixture(scope='session')

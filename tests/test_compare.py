@@ -22,7 +22,7 @@ def test_each_pasted_line_reproduces_its_row_in_the_test_loop(trained, scenes, t
     assert {'IDPP', 'LDPP', 'Second look + Soft-NMS', 'NMS', 'Soft-NMS'} <= set(results['methods'])
     objects = len(json.loads((scenes / 'test.json').read_text())['annotations'])
     for method, row in results['methods'].items():
-        tried = [own['tuning_mAP'] for own in results['sweep'] if own['method'] == method]
+        tried = [trial['tuning_mAP'] for trial in results['sweep'] if trial['method'] == method]
         assert row['tuning_mAP'] == max(tried)
         assert sum(row['fates'].values()) == objects
         assert row['fates']['found'] == round(row['recall'] * objects)
@@ -34,7 +34,8 @@ def test_each_pasted_line_reproduces_its_row_in_the_test_loop(trained, scenes, t
 
 def test_a_stock_model_is_compared_and_losses_are_blamed_on_the_right_stage(stock, tmp_path):
     def fates(option):
-        results = compare(*stock, tmp_path, '--cfg-options', f'model.test_cfg.rcnn.{option}')
+        options = ('--overwrite', '--cfg-options', f'model.test_cfg.rcnn.{option}')
+        results = compare(*stock, tmp_path, *options)
         assert 'IDPP' not in results['methods']
         return results['methods']['NMS']['fates']
 
@@ -75,6 +76,8 @@ def test_names_stay_text_in_a_self_contained_page(trained, scenes, tmp_path, mon
     parser.handle_data = texts.append
     parser.feed((tmp_path / 'out/report.html').read_text('utf-8'))
     assert hostile in texts and '<i test>00001.png' in texts and '<i test>00003.png' in texts
-    assert not any(tag in ('i', 'script', 'link') or own.get('id') == 'x' for tag, own in tags)
-    links = [own['href'] for _, own in tags if 'href' in own]
+    assert not any(
+        tag in ('i', 'script', 'link') or fields.get('id') == 'x' for tag, fields in tags
+    )
+    links = [fields['href'] for _, fields in tags if 'href' in fields]
     assert len(links) == 8 and all(link.startswith(('data:', '#')) for link in links)

@@ -1,20 +1,31 @@
 import shutil
 
 import formats
+import numpy as np
 import pytest
 import torch
 import yaml
 from mmdet.datasets import CocoDataset, VOCDataset
+from mmdet.structures.mask import BitmapMasks
 from mmengine.config import Config
 from tiny import ROOT, build, sample
 
 from mmdet_idnet import config_path
 from mmdet_idnet.cli import run
+from mmdet_idnet.models.conversion import drop_pretrained
 from mmdet_idnet.models.detector import Phase
-from mmdet_idnet.workflows.loading import drop_pretrained
+from mmdet_idnet.workflows.loading import read_config
+from mmdet_idnet.workflows.recipe import retrofit_config
+from mmdet_idnet.workflows.sources import checkpoint_source
 from mmdet_idnet.zoo import CONFIGS
 
 NAMES = sorted(path.name for path in CONFIGS.glob('*.py'))
+FROM_THE_ZOO = {
+    'idnet-plus_cascade-rcnn_r50_fpn_coco.py': 'cascade-rcnn_r50_fpn_1x_coco',
+    'idnet-plus_mask-rcnn_r50_fpn_coco.py': 'mask-rcnn_r50_fpn_1x_coco',
+    'idnet-plus_rtmdet_s_coco.py': 'rtmdet_s_8xb32-300e_coco',
+    'idnet-plus_yolox_s_coco.py': 'yolox_s_8xb8-300e_coco',
+}
 
 
 def small(name):
@@ -31,12 +42,14 @@ def small(name):
     return cfg
 
 
-@pytest.mark.parametrize('name', NAMES)
+@pytest.mark.parametrize('name', [name for name in NAMES if name not in FROM_THE_ZOO])
 def test_every_config_trains_each_phase_and_predicts(name):
     cfg = small(name)
     assert 'mmdet_idnet' in cfg.custom_imports.imports and 'CrowdMetric' in str(cfg.test_evaluator)
     model, image = build(cfg), torch.randn(1, 3, 64, 64)
     head, truth = model.roi_head, torch.tensor([[4.0, 4, 40, 40], [14, 4, 50, 40]])
+    labelled = sample(truth, side=64)
+    labelled.gt_instances.masks = BitmapMasks(np.ones((2, 64, 64), np.uint8), 64, 64)
     if head.rin is not None:
         length = cfg.train_cfg.get('max_epochs') or cfg.train_cfg.max_iters
         assert (
@@ -47,7 +60,7 @@ def test_every_config_trains_each_phase_and_predicts(name):
     with torch.no_grad():
         for phase in [Phase.SCORE_LOSS] + [Phase.RIN] * (head.rin is not None):
             model.set_phase(phase)
-            losses = model.loss(image, [sample(truth, side=64)])
+            losses = model.loss(image, [labelled])
             assert model.parse_losses(losses)[0].isfinite()
             if phase is Phase.SCORE_LOSS:
                 assert ('loss_lddp' in losses, 'loss_ss' in losses) == (
@@ -58,11 +71,40 @@ def test_every_config_trains_each_phase_and_predicts(name):
     assert 0 < len(result.pred_instances) <= 5
 
 
+def without_scopes(part):
+    """Inheriting from `mmdet::` adds a `_scope_`, which is the default one anyway."""
+    if isinstance(part, dict):
+        return {key: without_scopes(value) for key, value in part.items() if key != '_scope_'}
+    return list(map(without_scopes, part)) if isinstance(part, list | tuple) else part
+
+
+@pytest.mark.parametrize('name, zoo_name', FROM_THE_ZOO.items())
+def test_a_zoo_config_is_what_retrofit_writes_and_runs(name, zoo_name):
+    cfg = Config.fromfile(config_path(name))
+    weights = checkpoint_source(None, zoo_name)
+    written = retrofit_config(read_config(zoo_name), weights, cfg.train_cfg.max_iters).to_dict()
+    del written['work_dir']
+    assert without_scopes({key: cfg[key] for key in written}) == without_scopes(written)
+    assert all(key.startswith(('idnet_plus_', 'retrofit_')) for key in cfg.keys() - written.keys())
+    assert (CONFIGS / name).read_text().startswith('# Never trained')
+
+    cfg.model.test_cfg.get('rcnn', cfg.model.test_cfg).update(score_thr=0, max_per_img=5)
+    cfg.model.test_cfg.get('rpn', {}).update(max_per_img=4)
+    model, truth = build(cfg), torch.tensor([[4.0, 4, 40, 40]])
+    assert model.shapes.stem.stride == 4
+    model.set_phase(Phase.RIN)
+    with torch.no_grad():
+        (result,) = model.eval().predict(torch.randn(1, 3, 64, 64), [sample(truth, side=64)])
+    assert len(result.pred_instances) == 5 and ('masks' in result.pred_instances) == (
+        'mask' in name
+    )
+
+
 def test_the_model_index_lists_every_config_and_claims_no_weights():
     (path,) = yaml.safe_load((ROOT / 'model-index.yml').read_text())['Import']
     models = yaml.safe_load((ROOT / path).read_text())['Models']
-    assert sorted(own['Config'] for own in models) == [f'configs/idnet/{name}' for name in NAMES]
-    assert not any(own.get('Weights') or own.get('Results') for own in models)
+    assert sorted(model['Config'] for model in models) == [f'configs/idnet/{n}' for n in NAMES]
+    assert not any(model.get('Weights') or model.get('Results') for model in models)
 
 
 def write_voc(data):
@@ -137,5 +179,5 @@ def test_the_shipped_class_tables_are_in_the_data_sets_order():
         ('lddp_vgg16_voc07.py', VOCDataset),
         ('lddp_vgg16_coco14.py', CocoDataset),
     ):
-        tables = build(small(name)).roi_head.class_tables()
-        assert [own.classes for own in tables] == [list(dataset.METAINFO['classes'])] * 2
+        tables = build(small(name)).head.class_tables()
+        assert [table.classes for table in tables] == [list(dataset.METAINFO['classes'])] * 2

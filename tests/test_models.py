@@ -5,16 +5,16 @@ import torch
 from mmcv.ops import roi_align
 from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmdet.registry import MODELS
-from mmdet_idnet.models.features import Features, Shape
 from mmengine.config import Config
 from mmengine.structures import InstanceData
 from tiny import as_paper, build, random_boxes, sample
 from torch import nn
 
 from mmdet_idnet.models import LDPP, RIN
+from mmdet_idnet.models.detector import Phase
 from mmdet_idnet.models.families import base
 from mmdet_idnet.models.families.roi import roi_candidates
-from mmdet_idnet.models.detector import Phase
+from mmdet_idnet.models.features import Features, Shape
 from mmdet_idnet.models.rins import neighbours
 from mmdet_idnet.models.rins.crops import crop
 
@@ -168,7 +168,7 @@ def test_no_candidates_or_no_proposals_give_an_empty_result(cfg, paper, key, val
     results = model.eval().predict(
         torch.randn(2, 3, 128, 128), [sample(torch.zeros(0, 4)) for _ in 'ab']
     )
-    assert [tuple(own.pred_instances.bboxes.shape) for own in results] == [(0, 4)] * 2
+    assert [tuple(result.pred_instances.bboxes.shape) for result in results] == [(0, 4)] * 2
 
 
 TRUTHS = {
@@ -208,7 +208,7 @@ def keep_in_float(module, method):
 
     def outer(maps, *rest):
         with torch.autocast('cpu', enabled=False):
-            return inner([own.float() for own in maps], *rest)
+            return inner([level.float() for level in maps], *rest)
 
     setattr(module, method, outer)
 

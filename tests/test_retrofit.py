@@ -26,7 +26,9 @@ def test_the_tool_writes_a_model_for_the_test_tool_and_the_inferencer(stock, sce
     before = [Path(path).read_bytes() for path in stock]
     done = tool('retrofit', *stock, '--work-dir', tmp_path, '--iters', 6)
     assert done.returncode == 0, done.stderr
-    assert all(text in done.stdout for text in ('Before: your config', 'After', 'Detections before'))
+    assert all(
+        text in done.stdout for text in ('Before: your config', 'After', 'Detections before')
+    )
     assert [Path(path).read_bytes() for path in stock] == before
     assert_only_a_rin_was_added(stock[1], tmp_path)
 
@@ -117,8 +119,6 @@ def test_an_interrupted_run_resumes_and_another_run_may_not_overwrite_it(
 @pytest.mark.parametrize(
     'change, reason',
     [
-        ({'model.type': 'CascadeRCNN'}, 'CascadeRCNN is not supported'),
-        ({'model.type': 'MaskRCNN'}, 'MaskRCNN is not supported'),
         ({'model.roi_head.bbox_head.num_classes': 5}, 'number of classes differs'),
         ({'model.backbone.depth': 34}, 'is missing'),
         ({'val_dataloader': None}, 'no val_dataloader'),

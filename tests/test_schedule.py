@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mmcv.transforms import LoadImageFromFile
 from mmengine.hooks import Hook
 from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
@@ -34,9 +35,8 @@ class Trace(Hook):
         self.before = copy.deepcopy(runner.model.state_dict())
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
-        moved = [
-            k for k, v in runner.model.state_dict().items() if not torch.equal(v, self.before[k])
-        ]
+        state = runner.model.state_dict()
+        moved = [key for key, before in self.before.items() if not torch.equal(state[key], before)]
         self.changed.append({'rin' if '.rin.' in key else key.split('.')[0] for key in moved})
         self.losses.append({key for key in runner.message_hub.log_scalars if '/loss_' in key})
 
@@ -101,14 +101,16 @@ def test_a_run_killed_anywhere_resumes_in_its_phase_at_its_rate(schedule):
 def test_resuming_loads_no_earlier_batch_and_restores_muon(cfg, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         train(cfg, Trace(kill_at=6))
-    cfg.resume, loaded = True, []
-    runner = Runner.from_cfg(cfg)
-    dataset = type(runner.train_dataloader.dataset)
-    inner = dataset.__getitem__
-    monkeypatch.setattr(dataset, '__getitem__', lambda s, i: loaded.append(i) or inner(s, i))
-    runner.train()
-    assert len(loaded) == 2
-    assert {int(own['step']) for own in runner.optim_wrapper.optimizer.state.values()} == {0, 4}
+    cfg.resume, loaded, inner = True, [], LoadImageFromFile.transform
+
+    def load(transform, record):
+        loaded.append(Path(record['img_path']).name)
+        return inner(transform, record)
+
+    monkeypatch.setattr(LoadImageFromFile, 'transform', load)
+    runner = train(cfg)
+    assert sum(name.startswith('train') for name in loaded) == 2
+    assert {int(state['step']) for state in runner.optim_wrapper.optimizer.state.values()} == {0, 4}
 
 
 def test_accumulation_across_the_boundary_and_lr_scaling_hold_in_both_phases(schedule):
@@ -197,7 +199,7 @@ def test_a_run_that_cannot_work_stops_before_its_first_step(cfg, change, message
 def test_two_processes_stay_equal_through_both_phase_changes(cfg, trained, scenes, tmp_path):
     content = json.loads((scenes / 'train.json').read_text())
     content['images'] = content['images'][:2]  # one for each rank, and the second is empty
-    content['annotations'] = [own for own in content['annotations'] if own['image_id'] == 1]
+    content['annotations'] = [box for box in content['annotations'] if box['image_id'] == 1]
     (tmp_path / 'two.json').write_text(json.dumps(content))
     as_paper(cfg).train_dataloader.sampler.shuffle = False
     cfg.train_dataloader.dataset.update(ann_file=str(tmp_path / 'two.json'), filter_cfg=None)

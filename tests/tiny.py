@@ -38,7 +38,8 @@ def as_paper(cfg):
     for key in ('rin', 'loss_rin', 'loss_score'):
         cfg.model.roi_head[key] = paper.model.roi_head[key]
     cfg.model.roi_head.rin.update(channels=(8, 8, 8), fc_channels=32, embed_channels=16)
-    cfg.model.test_cfg.rcnn.nms = paper.model.test_cfg.rcnn.nms
+    cfg.model.test_cfg.rcnn = paper.model.test_cfg.rcnn
+    del cfg.default_hooks.two_phase['data']
     cfg.default_hooks.two_phase.score_loss_begin = 2
     return cfg
 
