@@ -12,15 +12,28 @@ One image's candidates are an `InstanceData` with
 A RIN adds `embeddings` (N, D), and may replace `bboxes` and `scores`.
 """
 
+import math
+
 import torch
 from mmdet.structures.bbox import get_box_tensor, scale_boxes
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+_FAR = 1e6  # pixels: beyond any image, and small enough that an area stays finite
+
 
 def updated(instances: InstanceData, **fields: Tensor) -> InstanceData:
     """A shallow copy with these fields added or replaced."""
     return InstanceData(**{**dict(instances.items()), **fields})
+
+
+def _keep_all(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    return torch.cat([boxes, scores[:, None]], 1), torch.arange(len(boxes), device=boxes.device)
+
+
+# An `nms` that leaves candidates as they are. With None, mmcv sorts them, not stably: among equal
+# scores, such as saturated ones, NMS would then keep other boxes than the stock detector does.
+NO_NMS = dict(type=_keep_all, class_agnostic=True, split_thr=math.inf)
 
 
 def from_unsuppressed(results: InstanceData) -> InstanceData:
@@ -43,7 +56,8 @@ def best_candidates(candidates: InstanceData, count: int) -> InstanceData:
 
 
 def upright(boxes: Tensor) -> Tensor:
-    """Some heads can regress a box inside out. It then has no area."""
+    """Some heads can regress a box inside out, which then has no area, or to an infinite size."""
+    boxes = boxes.clamp(-_FAR, _FAR)
     return torch.cat([boxes[:, :2], boxes[:, 2:].maximum(boxes[:, :2])], 1)
 
 
