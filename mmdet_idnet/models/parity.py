@@ -19,6 +19,8 @@ from .detector import IDNet
 
 IMAGES = 3
 _SCORE_THR_FACTORS = (1, 0.3, 0.1, 0)
+# Under this NMS any box suppresses any other, even if they lie apart or have no area.
+_SUPPRESS_ALL = dict(type='nms', iou_threshold=-1.0, offset=1)
 _NMS_PRE = 300  # a level: enough to suppress, and quick with no threshold at all
 # Rounding can decide a tie between two boxes the other way, so a few may differ.
 _MIN_AGREEMENT = 0.95
@@ -58,7 +60,10 @@ def _trial(model: IDNet, stock: Any, batch: dict, limit: int) -> tuple[float, bo
         suppressed = len(scores) < len(candidates) or scores.sum() < 0.999 * candidates.scores.sum()
         # YOLOX's head takes no notice of max_per_img.
         expected = theirs.pred_instances[:limit] if limit > 0 else theirs.pred_instances
-        return agreement(ours.pred_instances, expected), bool(suppressed)
+        found, unscored = ours.pred_instances, expected.scores.isnan()
+        if unscored.any():  # `StockNMS` gives their places to the next best
+            expected, found = expected[~unscored], found[: int((~unscored).sum())]
+        return agreement(found, expected), bool(suppressed)
     except Exception as error:
         raise InputError(
             f'{name} cannot be served: its head does not run with NMS switched off '
@@ -70,7 +75,8 @@ def _trial(model: IDNet, stock: Any, batch: dict, limit: int) -> tuple[float, bo
 def check_parity(model: IDNet, model_cfg: ConfigDict, batches: Sequence[dict]) -> None:
     """Raise unless `model`, built from `model_cfg`, agrees with the stock detector.
 
-    `batches` hold one image each. `score_thr` falls until NMS has something to suppress.
+    `batches` hold one image each. `score_thr` falls until NMS has something to suppress, and if
+    no boxes overlap even then, so does the IoU threshold.
     """
     stock_cfg = as_stock(model_cfg)
     drop_pretrained(stock_cfg)
@@ -81,15 +87,17 @@ def check_parity(model: IDNet, model_cfg: ConfigDict, batches: Sequence[dict]) -
     stock.load_state_dict(model.state_dict(), strict=False)
     stock.to(next(model.parameters()).device).eval()
     model.eval()
+    rounds = [(factor, settings.stock.nms) for factor in _SCORE_THR_FACTORS]
     try:
-        for factor in _SCORE_THR_FACTORS:
-            shared: dict = dict(score_thr=factor * settings.score_thr, nms=settings.stock.nms)
+        for factor, nms in (*rounds, (0, _SUPPRESS_ALL)):
+            shared: dict = dict(score_thr=factor * settings.score_thr, nms=nms)
             if 'nms_pre' in model.head.test_cfg:
                 shared['nms_pre'] = _NMS_PRE
             if 'conf_thr' in model.head.test_cfg:  # YOLOv3's threshold on objectness
                 shared['conf_thr'] = factor * model.head.test_cfg['conf_thr']
-            stock_head.test_cfg.update({**shared, 'nms': stock_head.test_cfg.nms})
-            with model.head.edited(with_rin=False, **shared):
+            for key, value in shared.items():  # `update` would merge one NMS into the other
+                stock_head.test_cfg[key] = value
+            with model.head.edited(with_rin=False, stock_nms=nms, **shared):
                 trials = [_trial(model, stock, batch, settings.max_per_img) for batch in batches]
             share = sum(share for share, _ in trials) / len(trials)
             if share < _MIN_AGREEMENT:
@@ -102,6 +110,6 @@ def check_parity(model: IDNet, model_cfg: ConfigDict, batches: Sequence[dict]) -
     finally:
         model.train(training)
     raise InputError(
-        f'{type(stock).__name__} could not be checked: even with score_thr=0, NMS has nothing to '
-        f'suppress in {len(batches)} of the images. Is the detector trained, and on such images?'
+        f'{type(stock).__name__} could not be checked: even with score_thr=0, it finds next to '
+        f'nothing in {len(batches)} of the images. Is the detector trained, and on such images?'
     )

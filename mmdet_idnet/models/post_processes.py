@@ -40,8 +40,9 @@ class StockNMS:
         kept, indices = mmcv.ops.batched_nms(
             candidates.bboxes, candidates.scores, candidates.labels, self.cfg
         )
-        stop = max_num if max_num > 0 else None
-        return indices[:stop], kept[:stop, -1]
+        # Gaussian Soft-NMS takes the IoU of two boxes with no area as 0 / 0. They hold no object.
+        scored, stop = ~kept[:, -1].isnan(), max_num if max_num > 0 else None
+        return indices[scored][:stop], kept[scored, -1][:stop]
 
 
 class _DPP:
