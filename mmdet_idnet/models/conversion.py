@@ -39,7 +39,9 @@ def family_of(model: Mapping) -> type[IDNetHead]:
                 return head_class
             if family.serves(head_class):
                 return family
-    if 'detector' in model:
+    if 'meta_architecture' in (model.get('detector') or {}):
+        reason = "Detectron2 selects its boxes, out of MMDetection's reach"
+    elif 'detector' in model:
         reason = 'it wraps a detector. Pass the config and the checkpoint of that detector'
     else:
         reason = 'it has no head that selects scored boxes by the `nms` of its test_cfg'

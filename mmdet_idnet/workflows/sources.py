@@ -38,13 +38,22 @@ def _listed(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value
 
 
+def _with_zoo_teacher(cfg: Config) -> Config:
+    """The zoo's distilled models name their teacher's config from MMDetection's own folder."""
+    teacher = (cfg.get('model') or {}).get('teacher_config')
+    if isinstance(teacher, str) and not Path(teacher).exists():
+        if (zoo_folder() / teacher).is_file():
+            cfg.model.teacher_config = str(zoo_folder() / teacher)
+    return cfg
+
+
 def open_config(name: str | Path) -> Config:
     """As the user wrote it."""
     name = str(name)
     with blaming(name):
         path = Config._get_cfg_path(name, '')[0] if '::' in name else name
         if Path(path).is_file():
-            return Config.fromfile(path)
+            return _with_zoo_teacher(Config.fromfile(path))
     entry = _zoo_entry(name)
     if entry is None:
         raise InputError(f"{name}: no such config file, and no such model in MMDetection's zoo")
