@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 from mmdet.registry import DATASETS
 
 from ..errors import InputError
+from .pipelines import name_unreadable_images
 from .records import byte_size, classes_of, fingerprint, image_files, leaves, records
 from .stock_labels import check_stock_labels
 
@@ -14,9 +15,9 @@ __all__ = ['build_dataset', 'check_dataset', 'class_names', 'fingerprint', 'leav
 
 
 def build_dataset(config: dict) -> Any:
-    """As `DATASETS.build`, but a file that the data set cannot use is named."""
+    """As `DATASETS.build`, but an annotation file or an image that cannot be used is named."""
     try:
-        return DATASETS.build(config)
+        dataset = DATASETS.build(config)
     except InputError:
         raise
     except (ValueError, KeyError, AssertionError, ElementTree.ParseError) as error:
@@ -27,6 +28,8 @@ def build_dataset(config: dict) -> Any:
                 'for their size or for having no box of metainfo.classes.'
             ) from error
         raise InputError(f'{files} cannot be loaded: {type(error).__name__}: {error}') from error
+    name_unreadable_images(dataset)
+    return dataset
 
 
 def _annotation_files(config: dict) -> Iterator[str]:

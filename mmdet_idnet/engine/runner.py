@@ -12,7 +12,6 @@ from torch.utils.data import DataLoader
 from ..checkpoints import check_whole, periodic_checkpoints
 from ..config_text import config_text
 from ..datasets.checks import build_dataset
-from ..datasets.pipelines import name_unreadable_images
 from ..devices import choose_device
 from ..errors import InputError, blaming
 from ..files import write_text
@@ -52,9 +51,7 @@ class CarefulRunner(Runner):
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
         if isinstance(dataloader, dict) and isinstance(dataloader['dataset'], dict):
             dataloader = dict(dataloader, dataset=build_dataset(dataloader['dataset']))
-        loader = Runner.build_dataloader(dataloader, *args, **kwargs)
-        name_unreadable_images(loader.dataset)
-        return loader
+        return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def dump_config(self) -> None:
         """Wait until `train`: the folder may be the config's own. Each log has the config too."""
