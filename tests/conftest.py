@@ -1,32 +1,51 @@
+import functools
+import gc
 import random
 
+import mmengine.config.config
+import mmengine.config.utils
 import numpy as np
 import pytest
 import torch
+from mmdet.apis import init_detector
 from mmdet.visualization import DetLocalVisualizer
 from mmengine.registry import init_default_scope
-from mmengine.visualization import Visualizer
 from tiny import save_checkpoint, tiny_config, train
 
 from mmdet_idnet.benchmark.whole_model import stock_config
 from mmdet_idnet.datasets.scenes import write_scenes
 
 
-@pytest.fixture(autouse=True)
-def seeded():
+def start_afresh():
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
     init_default_scope('mmdet')
-    Visualizer._instance_dict.clear()  # or a Runner would write to an earlier test's folder
-    DetLocalVisualizer._instance_dict.clear()
+    DetLocalVisualizer._instance_dict.clear()  # or a Runner would write to an earlier one's folder
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    start_afresh()
+
+
+@pytest.fixture(scope='session', autouse=True)
+def quick_configs():
+    """Most of a tiny run's time would go to yapf's layout of its config, to reading the zoo's
+    index again, and to collecting garbage. Tests in a subprocess run with all three."""
+    index = functools.cache(mmengine.config.utils._get_cfg_metainfo)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mmengine.config.config, 'FormatCode', lambda text, **_: (text + '\n', False))
+        patch.setattr(mmengine.config.utils, '_get_cfg_metainfo', index)
+        gc.freeze()
+        yield
 
 
 @pytest.fixture(scope='session')
 def scenes(tmp_path_factory):
     root = tmp_path_factory.mktemp('scenes')
     for seed, (split, count) in enumerate(dict(train=8, val=6, test=6).items()):
-        write_scenes(root, split, count, seed)
+        write_scenes(root, split, count, seed, masks=True)
     return root
 
 
@@ -38,6 +57,7 @@ def cfg(scenes, tmp_path):
 @pytest.fixture(scope='session')
 def trained(scenes, tmp_path_factory):
     """The paths of an IDNet+ config and checkpoint, trained until it finds some objects."""
+    start_afresh()
     folder = tmp_path_factory.mktemp('trained')
     cfg = tiny_config(scenes, folder, rin_begin=120, length=150)
     cfg.default_hooks.checkpoint.interval = 120
@@ -50,8 +70,6 @@ def trained(scenes, tmp_path_factory):
 @pytest.fixture(scope='session')
 def stock(scenes, trained, tmp_path_factory):
     """The same detector as a plain Faster R-CNN config and checkpoint."""
-    from mmdet.apis import init_detector
-
     folder = tmp_path_factory.mktemp('stock')
     cfg = stock_config(tiny_config(scenes, folder))
     for key in ('custom_imports', 'model_wrapper_cfg'):

@@ -1,11 +1,16 @@
 import html.parser
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+import torch
+from mmdet.structures.mask import encode_mask_results
 from mmengine.config import Config
+from small_zoo import first_images, small_config, write_stock
 from tiny import evaluate
 
+from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.cli import run
 from mmdet_idnet.evaluation import report
 from mmdet_idnet.evaluation.splits import tuning_and_report_splits
@@ -44,6 +49,60 @@ def test_a_stock_model_is_compared_and_losses_are_blamed_on_the_right_stage(stoc
     assert nothing['score_thr'] == sum(capped.values()) - capped['no proposal']
 
 
+def test_the_report_names_the_cap_on_candidates(trained, tmp_path):
+    options = ['model.test_cfg.rcnn.max_candidates=1', 'model.test_cfg.rcnn.keep_stock_above=None']
+    options += [f'{split}_dataloader.dataset.indices=2' for split in ('val', 'test')]
+    methods = compare(*trained, tmp_path, '--cfg-options', *options)['methods']
+    ours, stock = methods['IDPP']['fates'], methods['NMS']['fates']
+    assert ours['max_candidates'] > 0 == stock['max_candidates'] and ours['found'] <= 2
+
+
+def label_by_its_detections(model, cfg, split, path):
+    """Every other detection becomes a true object, so that random weights have an AP."""
+    content = json.loads(Path(cfg[f'{split}_evaluator'].ann_file).read_text())
+    content.update(images=content['images'][:2], annotations=[])
+    with torch.no_grad():
+        samples = model.test_step(first_images(cfg, split))
+    for sample in samples:
+        found = sample.pred_instances[::2]
+        for row, (left, top, right, bottom) in enumerate(found.bboxes.tolist()):
+            box = dict(bbox=[left, top, right - left, bottom - top], area=99, iscrowd=0)
+            if 'masks' in found:
+                (mask,) = encode_mask_results(found.masks[row : row + 1].numpy())
+                box['segmentation'] = dict(mask, counts=mask['counts'].decode())
+            box.update(image_id=sample.img_id, category_id=int(found.labels[row]) + 1)
+            if min(box['bbox'][2:]) >= 1 and max(left, top) < 128:  # or the data set drops it
+                content['annotations'].append(dict(box, id=len(content['annotations']) + 1))
+    path.write_text(json.dumps(content))
+    cfg[f'{split}_evaluator'].ann_file = cfg[f'{split}_dataloader'].dataset.ann_file = str(path)
+
+
+@pytest.mark.parametrize('name, retrofitted', [('atss', False), ('rtmdet', True), ('mask', True)])
+def test_the_printed_lines_give_their_box_and_mask_ap_in_any_family(
+    name, retrofitted, scenes, tmp_path, capsys
+):
+    cfg = small_config(name, scenes)
+    model, *files = write_stock(cfg, tmp_path)
+    for split in ('val', 'test'):
+        label_by_its_detections(model, cfg, split, tmp_path / f'{split}.json')
+    cfg.dump(files[0])
+    if retrofitted:
+        run('retrofit', [*files, '--work-dir', str(tmp_path), '--iters', '2'])
+        assert ('Mask AP' in capsys.readouterr().out) == (name == 'mask')
+        files = [str(tmp_path / 'idnet.py'), str(tmp_path / 'idnet.pth')]
+    results, printed = compare(*files, tmp_path / 'out'), capsys.readouterr().out
+    assert ('IDPP' in results['methods']) == retrofitted
+    for method in ('Soft-NMS', 'LDPP', 'IDPP')[: 2 + retrofitted]:
+        line, row = printed.split(f'# {method}\n')[1].splitlines()[0], results['methods'][method]
+        (tmp_path / 'pasted.py').write_text(f'_base_ = {results["base"]!r}\n{line}')
+        pasted = Config.fromfile(tmp_path / 'pasted.py')
+        pasted.work_dir = str(tmp_path / 'test')
+        stock_figures = evaluate(pasted, files[1])
+        assert row['mAP'] == pytest.approx(stock_figures['coco/bbox_mAP'], abs=1e-3)
+        assert row.get('mask_mAP') == pytest.approx(stock_figures.get('coco/segm_mAP'), abs=1e-3)
+        assert row['mAP'] > 0.05 and row.get('mask_mAP', 1) > 0.05
+
+
 def test_one_split_is_divided_and_said_so(cfg):
     cfg.test_dataloader = cfg.val_dataloader
     tuning, reported, note = tuning_and_report_splits(cfg)
@@ -69,7 +128,8 @@ def test_names_stay_text_in_a_self_contained_page(trained, scenes, tmp_path, mon
             metainfo=dict(classes=(hostile, 'chequered', 'dotted')),
         )
     monkeypatch.setattr(report, 'errors_saved', lambda *_: report.np.array([2, 0, -1, 0, 0, 0]))
-    run_comparison(cfg, trained[1], tmp_path / 'out')
+    torch.save(read_checkpoint(trained[1])['state_dict'], tmp_path / 'nameless.pth')
+    run_comparison(cfg, str(tmp_path / 'nameless.pth'), tmp_path / 'out')
 
     tags, texts, parser = [], [], html.parser.HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))

@@ -15,6 +15,7 @@ from mmdet_idnet.models.detector import Phase
 from mmdet_idnet.models.families import base
 from mmdet_idnet.models.families.roi import roi_candidates
 from mmdet_idnet.models.features import Features, Shape
+from mmdet_idnet.models.post_processes import build_post_process
 from mmdet_idnet.models.rins import neighbours
 from mmdet_idnet.models.rins.crops import crop
 
@@ -54,6 +55,70 @@ def test_a_crop_is_roi_align_with_one_sample_a_bin():
     rois = torch.nn.functional.pad(boxes, (1, 0))
     expected = roi_align(feature_map[None], rois, 5, 1 / 8, 1, 'avg', True).flatten(1)
     torch.testing.assert_close(crop(feature_map, boxes, 8, 5), expected, atol=1e-4, rtol=0)
+
+
+def test_the_deterministic_crop_has_the_same_samples_and_gradient(monkeypatch):
+    feature_map = torch.randn(3, 20, 30, requires_grad=True)
+    boxes = random_boxes(40, 300) - 40  # some reach over each edge, and some lie outside
+    weights, results = torch.randn(40, 75), []
+    for deterministic in (False, True):
+        if deterministic:
+            monkeypatch.setattr(torch, 'are_deterministic_algorithms_enabled', lambda: True)
+            monkeypatch.delattr(torch.nn.functional, 'grid_sample')
+        samples = crop(feature_map, boxes, 8, 5, 1.2)
+        results.append([samples, *torch.autograd.grad((samples * weights).sum(), feature_map)])
+    torch.testing.assert_close(*results, atol=1e-4, rtol=0)
+
+
+def test_gaussian_soft_nms_passes_on_no_box_without_a_score():
+    boxes = torch.tensor([[5.0, 64, 30, 64], [8, 64, 40, 64], [0, 0, 9, 9], [20, 0, 29, 9]])
+    scores, labels = torch.tensor([0.7, 0.6, 0.5, 0.4]), torch.zeros(4).long()
+    soft_nms = build_post_process(dict(type='soft_nms', method='gaussian'))
+    kept, new = soft_nms(InstanceData(bboxes=boxes, scores=scores, labels=labels), 3)
+    assert kept.tolist() == [0, 2, 3] and new.tolist() == pytest.approx([0.7, 0.5, 0.4])
+
+
+def test_the_cap_on_candidates_loses_nothing_that_the_stock_detector_finds(cfg):
+    """Five near copies of one object fill the cap. Two other objects score 0.06 and 0.04."""
+    cfg.model.test_cfg.rcnn.update(max_candidates=3, score_thr=0.01)
+    shifts = torch.tensor([0.0, 1, 2, 3, 4, 100, 200])[:, None]
+    candidates = InstanceData(
+        bboxes=torch.tensor([0.0, 0, 50, 50]) + shifts,
+        scores=torch.tensor([0.9, 0.8, 0.7, 0.6, 0.5, 0.06, 0.04]),
+        labels=torch.zeros(7).long(),
+        rows=torch.arange(7),
+    )
+    assert build(cfg).head.settings.shortlist(candidates).rows.tolist() == [0, 1, 2, 5]
+
+
+def test_a_neck_whose_op_only_cuda_has_can_be_built_around(cfg):
+    cfg.model.backbone.out_indices = (0, 1)
+    cfg.model.neck = dict(type='FPN_CARAFE', in_channels=[24, 48], out_channels=32, num_outs=2)
+    cfg.model.roi_head.bbox_roi_extractor.featmap_strides = [4, 8]
+    shapes = build(cfg).shapes
+    assert shapes.neck == ((32, 4), (32, 8))
+    assert shapes.stem == (24, 4) and shapes.backbone == ((24, 4), (48, 8))
+
+
+def test_lddp_reads_a_seesaw_classifier_as_its_scores(cfg):
+    """Seesaw has C + 2 logits. With all of them 0, each class scores 1/6 and background 1/2."""
+    head = as_paper(cfg).model.roi_head
+    head.loss_score, losses = dict(type='LDDPLoss'), []
+    shared = {key: value for key, value in build(cfg).state_dict().items() if 'fc_cls' not in key}
+    for loss_cls, bias in (
+        (dict(type='SeesawLoss', num_classes=3), [0.0] * 5),
+        (dict(type='CrossEntropyLoss'), [0, 0, 0, np.log(3)]),
+    ):
+        head.bbox_head.loss_cls = loss_cls
+        model = build(cfg)
+        model.load_state_dict(shared, strict=False)
+        model.roi_head.bbox_head.fc_cls.weight.data.zero_()
+        model.roi_head.bbox_head.fc_cls.bias.data = torch.tensor(bias).float()
+        model.set_phase(Phase.SCORE_LOSS)
+        torch.manual_seed(1)
+        found = model.loss(torch.randn(1, 3, 128, 128), [sample(random_boxes(3, 80))])
+        losses.append(found['loss_lddp'].item())
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4) and losses[0] != 0
 
 
 def test_neighbours_in_strips_equal_neighbours_all_at_once(monkeypatch):
@@ -159,8 +224,9 @@ def test_grey_rgba_tiny_and_huge_images_work(trained, shape, tmp_path):
 @pytest.mark.parametrize('paper', [False, True])
 @pytest.mark.parametrize('key, value', [('rcnn.score_thr', 1.0), ('rpn.min_bbox_size', 1000)])
 def test_no_candidates_or_no_proposals_give_an_empty_result(cfg, paper, key, value):
+    cfg = as_paper(cfg) if paper else cfg
     cfg.merge_from_dict({f'model.test_cfg.{key}': value})
-    model = build(as_paper(cfg) if paper else cfg)
+    model = build(cfg)
     model.set_phase(Phase.RIN)
     losses = model.loss(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
     sum(losses.values()).backward()

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 import torch
 from mmdet.apis import DetInferencer
-from mmdet.registry import MODELS
+from mmdet.datasets import CocoDataset
+from mmdet.registry import DATASETS, MODELS
 from mmengine.config import Config
-from mmengine.runner import IterBasedTrainLoop
 from tiny import evaluate, save_checkpoint, tool
 
 from mmdet_idnet.checkpoints import read_checkpoint
@@ -96,24 +96,43 @@ def test_other_architectures_need_no_settings(stock, tmp_path, variant):
     assert_only_a_rin_was_added(checkpoint, tmp_path / 'out')
 
 
-def test_an_interrupted_run_resumes_and_another_run_may_not_overwrite_it(
-    stock, tmp_path, monkeypatch
-):
-    steps, inner = [], IterBasedTrainLoop.run_iter
+def test_mosaic_and_another_scale_in_training_change_nothing(stock, tmp_path):
+    cfg, states = read_config(stock[0], {'val_dataloader.dataset.indices': 2}), []
+    plain = cfg.train_dataloader.dataset
+    load, _, labels, flip, pack = plain.pipeline
+    mixed = dict(
+        type='MultiImageMixDataset',
+        dataset=dict(plain, pipeline=[load, labels, dict(type='Resize', scale=(50, 50))]),
+        pipeline=[dict(type='Mosaic', img_scale=(64, 64)), flip, pack],
+    )
+    for name, dataset in dict(plain=plain, mixed=mixed).items():
+        cfg.train_dataloader.dataset = dataset
+        retrofit(cfg, stock[1], tmp_path / name, iterations=3)
+        states.append(read_checkpoint(tmp_path / name / 'idnet.pth')['state_dict'])
+    torch.testing.assert_close(*states, atol=0, rtol=0)
 
-    def run_iter(loop, batch):
-        steps.append(loop.iter)
-        if len(steps) == 4:
-            raise KeyboardInterrupt
-        inner(loop, batch)
 
-    monkeypatch.setattr(IterBasedTrainLoop, 'run_iter', run_iter)
-    with pytest.raises(KeyboardInterrupt):
-        retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=5)
-    retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=5)
-    assert steps == [0, 1, 2, 3, 2, 3, 4]
-    with pytest.raises(ValueError, match='would be overwritten'):
-        retrofit(read_config(stock[0]), stock[1], tmp_path, iterations=6)
+@DATASETS.register_module()
+class BandFiles(CocoDataset):
+    def parse_data_info(self, raw):
+        record = super().parse_data_info(raw)
+        return dict(record, img_path=[record['img_path']] * 3)
+
+
+def test_band_files_flat_boxes_and_a_list_as_init_cfg_just_work(stock, tmp_path):
+    cfg = read_config(stock[0], {'val_dataloader.dataset.indices': 2})
+    for split in ('train', 'val', 'test'):
+        dataset = cfg[f'{split}_dataloader'].dataset
+        dataset.type = 'BandFiles'
+        dataset.pipeline[0] = dict(type='LoadMultiChannelImageFromFiles', color_type='grayscale')
+    cfg.model.backbone.init_cfg = [dict(type='Pretrained', checkpoint='gone.pth')]
+    cfg.model.test_cfg.rcnn.nms = dict(type='soft_nms', method='gaussian')
+    model = MODELS.build(cfg.model.copy())
+    model.roi_head.bbox_head.fc_reg.bias.data[1] = 20  # the lower boxes leave the image
+    checkpoint = save_checkpoint(model, tmp_path / 'stock.pth')
+    verdict = retrofit(cfg, checkpoint, tmp_path / 'out', iterations=2)
+    assert 'No verdict' in verdict and 'nan' not in verdict
+    assert_only_a_rin_was_added(checkpoint, tmp_path / 'out')
 
 
 @pytest.mark.parametrize(
@@ -128,15 +147,6 @@ def test_what_cannot_work_is_refused_before_anything_is_written(stock, tmp_path,
     with pytest.raises(ValueError, match=reason):
         retrofit(read_config(stock[0], change), stock[1], tmp_path / 'out')
     assert not (tmp_path / 'out').exists()
-
-
-def test_a_checkpoint_of_other_classes_is_refused(stock, tmp_path):
-    cfg = read_config(stock[0])
-    checkpoint = save_checkpoint(
-        MODELS.build(cfg.model.copy()), tmp_path / 'a.pth', ('a', 'b', 'c')
-    )
-    with pytest.raises(ValueError, match='was trained on the classes'):
-        retrofit(cfg, checkpoint, tmp_path / 'out')
 
 
 @pytest.mark.parametrize('zipped', [True, False])
@@ -161,6 +171,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path, zipped):
         (-0.01, [-0.02, 0.01], 'better off without'),
         (0.01, [-0.01, 0.02], 'Too close'),
         (0.02, [0.01, 0.03], 'is better'),
+        (0.02, None, 'No verdict'),
     ],
 )
 def test_the_verdict_is_plain(gain, bounds, words):

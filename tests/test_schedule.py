@@ -1,9 +1,6 @@
+import contextlib
 import copy
-import json
-import os
-import socket
-import subprocess
-import sys
+import gc
 from pathlib import Path
 
 import pytest
@@ -13,7 +10,7 @@ from mmengine.hooks import Hook
 from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
 from mmengine.runner import Runner
-from tiny import ROOT, as_paper, evaluate, train
+from tiny import as_paper, evaluate, train
 
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.engine.muon import MuonAdamW, orthogonalized
@@ -23,7 +20,8 @@ class Trace(Hook):
     """Each step's phase, learning rate and what it changed. It can also kill the run."""
 
     def __init__(self, kill_at=None):
-        self.steps, self.changed, self.losses, self.kill_at = [], [], [], kill_at
+        self.steps, self.changed, self.losses, self.images = [], [], [], []
+        self.kill_at = kill_at
 
     def after_val_epoch(self, runner, metrics=None):
         self.metrics = metrics
@@ -32,6 +30,7 @@ class Trace(Hook):
         if runner.iter == self.kill_at:
             raise KeyboardInterrupt
         self.steps.append((runner.model.phase.name, runner.optim_wrapper.get_lr()['lr'][0]))
+        self.images.append(data_batch['data_samples'][0].img_id)
         self.before = copy.deepcopy(runner.model.state_dict())
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
@@ -111,6 +110,36 @@ def test_resuming_loads_no_earlier_batch_and_restores_muon(cfg, monkeypatch):
     runner = train(cfg)
     assert sum(name.startswith('train') for name in loaded) == 2
     assert {int(state['step']) for state in runner.optim_wrapper.optimizer.state.values()} == {0, 4}
+
+
+def test_a_resumed_run_with_workers_sees_the_images_of_an_unbroken_one(cfg, tmp_path, monkeypatch):
+    # Collecting a loader from among a Runner's cycles waits so long for its worker.
+    monkeypatch.setattr(torch.utils.data._utils, 'MP_STATUS_CHECK_INTERVAL', 0.1)
+    cfg.train_dataloader.num_workers = 1
+    cfg.train_cfg.max_iters, cfg.default_hooks.two_phase.rin_begin = 11, 7
+    unbroken, parts = Trace(), [Trace(kill_at=3), Trace(kill_at=9), Trace()]
+    train(cfg, unbroken)
+    cfg.work_dir = str(tmp_path / 'broken')
+    for part in parts:
+        with contextlib.suppress(KeyboardInterrupt):
+            train(cfg, part)
+        cfg.resume = True
+    gc.collect()
+    assert [part.images for part in parts] == [
+        unbroken.images[:3],
+        unbroken.images[2:9],
+        unbroken.images[8:],
+    ]
+
+
+def test_a_trained_model_can_be_fine_tuned_on_fewer_classes(cfg, trained):
+    cfg.load_from, cfg.model.roi_head.bbox_head.num_classes = trained[1], 2
+    for split in ('train', 'val', 'test'):
+        cfg[f'{split}_dataloader'].dataset.metainfo = dict(classes=('striped', 'chequered'))
+    cfg.optim_wrapper.optimizer.lr = 0.0
+    model = train(cfg).model
+    before = read_checkpoint(trained[1])['state_dict']['backbone.conv1.weight']
+    assert torch.equal(model.backbone.conv1.weight, before) and model.head.has_trained_rin
 
 
 def test_accumulation_across_the_boundary_and_lr_scaling_hold_in_both_phases(schedule):
@@ -196,43 +225,6 @@ def test_a_run_that_cannot_work_stops_before_its_first_step(cfg, change, message
     assert not trace.steps
 
 
-def test_two_processes_stay_equal_through_both_phase_changes(cfg, trained, scenes, tmp_path):
-    content = json.loads((scenes / 'train.json').read_text())
-    content['images'] = content['images'][:2]  # one for each rank, and the second is empty
-    content['annotations'] = [box for box in content['annotations'] if box['image_id'] == 1]
-    (tmp_path / 'two.json').write_text(json.dumps(content))
-    as_paper(cfg).train_dataloader.sampler.shuffle = False
-    cfg.train_dataloader.dataset.update(ann_file=str(tmp_path / 'two.json'), filter_cfg=None)
-    cfg.val_dataloader.dataset.indices = 5  # an odd number, so that the sampler pads
-    cfg.train_cfg.update(val_begin=8, val_interval=8)
-    cfg.optim_wrapper.accumulative_counts = 2
-    state = read_checkpoint(trained[1])['state_dict']
-    torch.save({k: v for k, v in state.items() if '.rin.' not in k}, tmp_path / 'start.pth')
-    cfg.load_from = str(tmp_path / 'start.pth')
-    cfg.custom_imports.imports.append('rank_dump')
-    cfg.custom_hooks = [dict(type='RankDump')]
-    cfg.dump(tmp_path / 'two.py')
-    with socket.socket() as free:
-        free.bind(('127.0.0.1', 0))
-        port = str(free.getsockname()[1])
-    environment = dict(os.environ, PYTHON=sys.executable, PORT=port, PYTHONPATH=str(ROOT / 'tests'))
-    environment['CUDA_VISIBLE_DEVICES'] = ''
-    command = ['bash', ROOT / 'tools/dist_train.sh', tmp_path / 'two.py', '2']
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr
-
-    first, second = (torch.load(Path(cfg.work_dir) / f'rank{rank}.pth') for rank in (0, 1))
-    assert first['state']['roi_head.rin.trained']
-    torch.testing.assert_close(first['state'], second['state'], atol=0, rtol=0)
-    cfg.update(
-        test_dataloader=cfg.val_dataloader, test_evaluator=cfg.val_evaluator, custom_hooks=[]
-    )
-    assert first['metrics']['bbox/mAP_50'] > 0
-    assert first['metrics'] == pytest.approx(
-        evaluate(cfg, Path(cfg.work_dir) / 'iter_8.pth'), abs=1e-4
-    )
-
-
 @pytest.mark.parametrize('shape', [(40, 90), (90, 40)])
 def test_muon_moves_a_matrix_along_its_gradients_singular_vectors(shape):
     gradient = torch.randn(shape)
@@ -244,3 +236,10 @@ def test_muon_moves_a_matrix_along_its_gradients_singular_vectors(shape):
     MuonAdamW([matrix, bias], matrix_lr_mult=2, lr=0.1).step()
     torch.testing.assert_close(matrix, -0.2 * orthogonalized(gradient), atol=1e-3, rtol=0)
     torch.testing.assert_close(bias, torch.full((3,), -0.1))  # Adam's first step
+
+
+def test_muon_leaves_a_scalar_parameter_to_adam():
+    scale = torch.zeros((), requires_grad=True)
+    scale.grad = torch.tensor(5.0)
+    MuonAdamW([scale], lr=0.1).step()
+    assert scale.item() == pytest.approx(-0.1)

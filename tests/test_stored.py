@@ -54,3 +54,11 @@ def test_a_stored_crowd_set_gives_its_stored_ap():
     metrics = evaluate(cfg, 'retrofit.pth')
     assert metrics['bbox/crowd_images'] == 2
     assert metrics['bbox/mAP'] == pytest.approx(0.70384, abs=1e-4)
+
+
+def test_a_stored_checkpoint_keeps_its_scores_under_a_config_that_asks_for_a_map():
+    options = {'model.test_cfg.rcnn.score_map': True}
+    model = init_detector('retrofit.py', 'retrofit.pth', device='cpu', cfg_options=options)
+    for image, rows in json.loads(Path('detections.json').read_text())['retrofit'].items():
+        scores = inference_detector(model, f'scenes/images/{image}').pred_instances.scores
+        torch.testing.assert_close(scores, torch.tensor(rows)[:, 4], atol=1e-4, rtol=0)

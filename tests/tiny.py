@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
@@ -13,6 +14,7 @@ from mmengine.runner import Runner
 from mmengine.structures import InstanceData
 
 from mmdet_idnet import config_path
+from mmdet_idnet.cli import run
 from mmdet_idnet.datasets.scenes import CLASSES
 
 ROOT = Path(__file__).parent.parent
@@ -73,6 +75,20 @@ def tool(name, *arguments):
     """Run a script of tools/ as a user does."""
     command = [sys.executable, str(ROOT / 'tools' / f'{name}.py'), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def refusal(command, *arguments):
+    """The one line with which a command stops."""
+    with pytest.raises(SystemExit) as stop:
+        run(command, list(map(str, arguments)))
+    assert stop.value.code.startswith('error: ') and '\n' not in stop.value.code
+    return stop.value.code
+
+
+def assert_same_detections(found, expected, atol=1e-4):
+    assert len(found) == len(expected) > 0
+    for key in ('bboxes', 'scores', 'labels', *{'masks'}.intersection(expected.keys())):
+        torch.testing.assert_close(found[key], expected[key], atol=atol, rtol=0)
 
 
 def random_boxes(count, extent=100.0):

@@ -47,7 +47,7 @@ class PhasedDataParallel(MMDistributedDataParallel):
             with _hidden(set(module.parameters()) - rin):
                 options['find_unused_parameters'] = True
                 # Not a child module, or the model would be in this one twice.
-                vars(self)['_phase_2'] = MMDistributedDataParallel(module, **options)
+                object.__setattr__(self, '_phase_2', MMDistributedDataParallel(module, **options))
 
     def train_step(self, data: Any, optim_wrapper: Any) -> dict:
         if getattr(self.module, 'phase', None) is Phase.RIN:

@@ -1,0 +1,70 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from small_zoo import small_config, write_stock
+from tiny import ROOT, as_paper, evaluate
+
+from mmdet_idnet.checkpoints import read_checkpoint
+from mmdet_idnet.workflows.recipe import retrofit_config
+
+
+def train_on_two_ranks(cfg, path):
+    """What each rank ends with."""
+    cfg.custom_imports.imports.append('rank_dump')
+    cfg.custom_hooks = [*cfg.get('custom_hooks', ()), dict(type='RankDump')]
+    cfg.dump(path)
+    with socket.socket() as free:
+        free.bind(('127.0.0.1', 0))
+        port = str(free.getsockname()[1])
+    search = os.pathsep.join([str(ROOT), str(ROOT / 'tests')])
+    environment = dict(os.environ, PYTHON=sys.executable, PORT=port, PYTHONPATH=search)
+    environment['CUDA_VISIBLE_DEVICES'] = ''
+    command = ['bash', ROOT / 'tools/dist_train.sh', path, '2']
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return [torch.load(Path(cfg.work_dir) / f'rank{rank}.pth') for rank in (0, 1)]
+
+
+def test_two_processes_stay_equal_through_both_phase_changes(cfg, trained, scenes, tmp_path):
+    content = json.loads((scenes / 'train.json').read_text())
+    content['images'] = content['images'][:2]  # one for each rank, and the second is empty
+    content['annotations'] = [box for box in content['annotations'] if box['image_id'] == 1]
+    (tmp_path / 'two.json').write_text(json.dumps(content))
+    as_paper(cfg).train_dataloader.sampler.shuffle = False
+    cfg.train_dataloader.dataset.update(ann_file=str(tmp_path / 'two.json'), filter_cfg=None)
+    cfg.val_dataloader.dataset.indices = 5  # an odd number, so that the sampler pads
+    cfg.train_cfg.update(val_begin=8, val_interval=8)
+    cfg.optim_wrapper.accumulative_counts = 2
+    state = read_checkpoint(trained[1])['state_dict']
+    torch.save({k: v for k, v in state.items() if '.rin.' not in k}, tmp_path / 'start.pth')
+    cfg.load_from = str(tmp_path / 'start.pth')
+    first, second = train_on_two_ranks(cfg, tmp_path / 'two.py')
+    assert first['state']['roi_head.rin.trained']
+    torch.testing.assert_close(first['state'], second['state'], atol=0, rtol=0)
+    cfg.update(
+        test_dataloader=cfg.val_dataloader, test_evaluator=cfg.val_evaluator, custom_hooks=[]
+    )
+    assert first['metrics']['bbox/mAP_50'] > 0
+    assert first['metrics'] == pytest.approx(
+        evaluate(cfg, Path(cfg.work_dir) / 'iter_8.pth'), abs=1e-4
+    )
+
+
+def test_a_dense_head_with_checkpointed_layers_ends_with_one_model_and_one_map(scenes, tmp_path):
+    stock = small_config('atss', scenes)
+    stock.model.backbone.update(with_cp=True, frozen_stages=-1, norm_eval=False)
+    stock.val_dataloader.dataset.indices = 3
+    cfg = retrofit_config(stock, write_stock(stock, tmp_path)[2], steps=6)
+    cfg.default_hooks.two_phase.rin_begin, cfg.work_dir = 3, str(tmp_path / 'run')
+    cfg.custom_hooks = [dict(type='EMAHook', momentum=0.5)]
+    first, second = train_on_two_ranks(cfg, tmp_path / 'two.py')
+    torch.testing.assert_close(first['state'], second['state'], atol=0, rtol=0)
+    saved = read_checkpoint(tmp_path / 'run/iter_6.pth')['state_dict']
+    torch.testing.assert_close(saved, dict(first['state']), atol=0, rtol=0)
+    assert saved['bbox_head.rin.trained'] and any('score_map' in key for key in saved)
