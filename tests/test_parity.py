@@ -83,10 +83,11 @@ def check(cfg, model):
     check_parity(model, cfg.model, first_batches(build_dataset(cfg.val_dataloader.dataset)))
 
 
-@pytest.mark.parametrize('name', ['retinanet', 'fcos'])
+@pytest.mark.parametrize('name', ['retinanet', 'fcos', 'rtmdet'])
 def test_a_freshly_initialised_head_is_checked_at_a_lower_threshold(name, scenes):
-    """Its scores are 0.01, and FCOS's boxes are too small to overlap."""
+    """Its scores are 0.01, FCOS's boxes are too small to overlap, and RTMDet's have next to no area."""
     cfg = small_config(name, scenes)
+    torch.manual_seed(0)
     model = build_model(cfg.model, 'cpu')
     model.init_weights()
     check(cfg, model)

@@ -12,11 +12,12 @@ from mmdet.datasets.transforms import Mosaic
 from mmdet.models import BatchSyncRandomResize
 from mmengine.config import Config
 from mmengine.hooks import EMAHook, Hook
-from small_zoo import small_config, write_stock
+from small_zoo import WITH_MASKS, small_config, write_stock
 from tiny import evaluate, train
 
 from mmdet_idnet import InputError
 from mmdet_idnet.checkpoints import read_checkpoint
+from mmdet_idnet.cli import run
 from mmdet_idnet.datasets.augmentation import Augmentation
 from mmdet_idnet.datasets.dataset import AnnotationDataset
 from mmdet_idnet.datasets.pipelines import inference_pipeline
@@ -109,6 +110,22 @@ def test_the_average_survives_a_stop_at_the_change_of_phase_and_after_it(yolox):
         yolox.resume = True
     assert [len(watch.optimizers) for watch in watches] == [4, 3, 2]
     assert_ships_the_averaged_detector(yolox, watches[0])
+
+
+@pytest.mark.parametrize('name', ['cascade-mask', 'rtmdet', 'rtmdet-ins', 'gfl', 'subclass'])
+def test_other_families_go_through_both_phases_from_scratch(name, scenes, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stock = small_config(name, scenes)
+    stock.param_scheduler, stock.train_dataloader.batch_size = [], 2
+    stock.train_dataloader.dataset.pipeline[1].with_mask = name in WITH_MASKS
+    cfg = retrofit_config(stock, None, steps=4)
+    cfg.default_hooks.two_phase.rin_begin = cfg.default_hooks.checkpoint.interval = 2
+    cfg.dump('two.py')
+    run('train', ['two.py', '--work-dir', '.'])
+    before, after = (read_checkpoint(f'iter_{step}.pth')['state_dict'] for step in (2, 4))
+    moved = [key for key, value in before.items() if not torch.equal(after[key], value)]
+    assert any(key.endswith('.rin.trained') for key in moved)
+    assert all('.rin.' in key for key in moved)
 
 
 class Decay(Hook):

@@ -7,7 +7,7 @@ from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
 from torch import nn
 
-from ..candidates import NO_NMS, from_unsuppressed
+from ..candidates import NO_NMS, from_unsuppressed, rescaled
 from ..features import Features, Shape
 from .base import IDNetHead, as_results
 
@@ -47,8 +47,8 @@ class IDNetDenseHead(IDNetHead):
         candidates, least = from_unsuppressed(unsuppressed), self.test_cfg.get('min_bbox_size', -1)
         if least < 0:
             return candidates
-        sides = candidates.bboxes[:, 2:] - candidates.bboxes[:, :2]
-        large = (sides > least * sides.new_tensor(meta.get('scale_factor', (1, 1)))).all(1)
+        boxes = rescaled(candidates, meta).bboxes  # as the stock head does, to round as it does
+        large = (boxes[:, 2:] - boxes[:, :2] > least).all(1)
         return candidates if large.all() else candidates[large]
 
     def candidates(
