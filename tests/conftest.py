@@ -1,27 +1,14 @@
 import functools
 import gc
-import random
 
 import mmengine.config.config
 import mmengine.config.utils
-import numpy as np
 import pytest
-import torch
 from mmdet.apis import init_detector
-from mmdet.visualization import DetLocalVisualizer
-from mmengine.registry import init_default_scope
-from tiny import save_checkpoint, tiny_config, train
+from tiny import save_checkpoint, start_afresh, tiny_config, train
 
 from mmdet_idnet.benchmark.whole_model import stock_config
 from mmdet_idnet.datasets.scenes import write_scenes
-
-
-def start_afresh():
-    random.seed(0)
-    np.random.seed(0)
-    torch.manual_seed(0)
-    init_default_scope('mmdet')
-    DetLocalVisualizer._instance_dict.clear()  # or a Runner would write to an earlier one's folder
 
 
 @pytest.fixture(autouse=True)

@@ -85,7 +85,7 @@ def check(cfg, model):
 
 @pytest.mark.parametrize('name', ['retinanet', 'fcos', 'rtmdet'])
 def test_a_freshly_initialised_head_is_checked_at_a_lower_threshold(name, scenes):
-    """Its scores are 0.01, FCOS's boxes are too small to overlap, and RTMDet's have next to no area."""
+    """Its scores are 0.01. FCOS's boxes are too small to overlap, and RTMDet's are all but flat."""
     cfg = small_config(name, scenes)
     torch.manual_seed(0)
     model = build_model(cfg.model, 'cpu')

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import start_afresh
 from mmengine.config import Config
 from mmengine.runner import IterBasedTrainLoop
-from tiny import refusal
+from tiny import refusal, start_afresh
 
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.cli import run

@@ -4,11 +4,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import start_afresh
 from mmdet.apis import init_detector
 from mmengine.config import Config
 from small_zoo import first_images
-from tiny import as_paper, train
+from tiny import as_paper, start_afresh, train
 
 from mmdet_idnet import config_path
 from mmdet_idnet.checkpoints import read_checkpoint

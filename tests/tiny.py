@@ -1,15 +1,19 @@
 """Small configs, runs and samples for the tests."""
 
 import copy
+import random
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
+from mmdet.visualization import DetLocalVisualizer
 from mmengine.config import Config
+from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 from mmengine.structures import InstanceData
 
@@ -18,6 +22,15 @@ from mmdet_idnet.cli import run
 from mmdet_idnet.datasets.scenes import CLASSES
 
 ROOT = Path(__file__).parent.parent
+
+
+def start_afresh():
+    """As in a new process, with seeds."""
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    init_default_scope('mmdet')
+    DetLocalVisualizer._instance_dict.clear()  # or a Runner would write to an earlier one's folder
 
 
 def tiny_config(scenes, work_dir, rin_begin=4, length=8):
