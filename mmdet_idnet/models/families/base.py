@@ -41,6 +41,7 @@ class IDNetHead(StockMixin):
 
     key: str  # of the head, in a detector and in its config
     settings_path: tuple[str, ...]  # of its test settings, in the detector's config
+    test_cfg: Any  # the stock head's
 
     @classmethod
     def serves(cls, stock_head: type) -> bool:
