@@ -18,14 +18,24 @@ def seeded():
 
 @pytest.fixture(scope='session', autouse=True)
 def quick_configs():
-    """Most of a tiny run's time would go to yapf's layout of its config, to reading the zoo's
-    index again, and to collecting garbage. Tests in a subprocess run with all three."""
-    index = functools.cache(mmengine.config.utils._get_cfg_metainfo)
+    """Most of a tiny run's time would go to yapf's layout of its config, and to finding and
+    reading the zoo's index again. The tests that start a process run with both."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(mmengine.config.config, 'FormatCode', lambda text, **_: (text + '\n', False))
-        patch.setattr(mmengine.config.utils, '_get_cfg_metainfo', index)
-        gc.freeze()
+        for module, name in (
+            (mmengine.config.utils, 'load'),
+            (mmengine.config.config, 'is_installed'),
+            (mmengine.config.config, 'get_installed_path'),
+        ):
+            patch.setattr(module, name, functools.cache(getattr(module, name)))
         yield
+
+
+@pytest.fixture(scope='module', autouse=True)
+def quick_collections():
+    """Each data set collects garbage as it is built. That need not walk all that came before."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope='session')

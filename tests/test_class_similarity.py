@@ -115,7 +115,7 @@ def test_a_bad_matrix_is_refused(table, cause):
 
 def test_a_table_of_other_classes_is_an_error(cfg, tmp_path):
     cfg.model.roi_head.loss_score = dict(type='LDDPLoss', class_similarity='voc')
-    with pytest.raises(ValueError, match='has 20 classes, but the box head has 3'):
+    with pytest.raises(ValueError, match='has 20 classes, but the head has 3'):
         build(cfg)
     content = dict(classes=['striped', 'dotted', 'chequered'], similarity=[[1] * 3] * 3)
     (tmp_path / 'table.json').write_text(json.dumps(content))

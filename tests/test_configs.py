@@ -8,7 +8,7 @@ import yaml
 from mmdet.datasets import CocoDataset, VOCDataset
 from mmdet.structures.mask import BitmapMasks
 from mmengine.config import Config
-from tiny import ROOT, build, sample
+from tiny import ROOT, build, sample, start_afresh
 
 from mmdet_idnet import config_path
 from mmdet_idnet.cli import run
@@ -166,6 +166,7 @@ def test_each_format_goes_from_its_files_through_both_tools(
     cfg.default_hooks.checkpoint.update(interval=99, save_optimizer=False)
     cfg.dump('small.py')
     run('train', ['small.py', '--work-dir', 'train'])
+    start_afresh()
     run(
         'test', ['small.py', (tmp_path / 'train/last_checkpoint').read_text(), '--work-dir', 'test']
     )

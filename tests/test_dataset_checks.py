@@ -6,6 +6,7 @@ import formats
 import numpy as np
 import pytest
 from mmengine.config import Config
+from mmengine.fileio import LocalBackend, register_backend
 
 from mmdet_idnet import InputError
 from mmdet_idnet.datasets.checks import build_dataset, check_dataset, fingerprint
@@ -146,6 +147,19 @@ def test_each_joined_set_shows_its_images_through_its_own_loader(tmp_path):
     split = Split('val', build_dataset(dict(type='ConcatDataset', datasets=parts)), [0, 4])
     assert np.array_equal(split.image(0), cv2.imread(str(tmp_path / 'images/a.jpg')))
     assert split.image(1).tolist() == [[[0] * 3, [51] * 3, [255] * 3]]
+
+
+def test_an_image_is_shown_through_the_backend_that_its_loader_names(tmp_path):
+    @register_backend('reversed', force=True)
+    class Reversed(LocalBackend):
+        def get(self, filepath):
+            return super().get(filepath)[::-1]
+
+    loader = dict(type='LoadImageFromFile', backend_args=dict(backend='reversed'))
+    config, path = coco_config(tmp_path, pipeline=[loader]), tmp_path / 'images/a.jpg'
+    expected = cv2.imread(str(path))
+    path.write_bytes(path.read_bytes()[::-1])
+    assert np.array_equal(Split('val', build_dataset(config), [0]).image(0), expected)
 
 
 def test_one_file_spelt_two_ways_is_one_image(tmp_path):

@@ -13,6 +13,7 @@ from mmdet.registry import MODELS
 from mmdet.structures import DetDataSample
 from mmdet.visualization import DetLocalVisualizer
 from mmengine.config import Config
+from mmengine.logging import MessageHub, MMLogger
 from mmengine.registry import init_default_scope
 from mmengine.runner import Runner
 from mmengine.structures import InstanceData
@@ -30,7 +31,8 @@ def start_afresh():
     np.random.seed(0)
     torch.manual_seed(0)
     init_default_scope('mmdet')
-    DetLocalVisualizer._instance_dict.clear()  # or a Runner would write to an earlier one's folder
+    for kind in (DetLocalVisualizer, MessageHub, MMLogger):
+        kind._instance_dict.clear()  # or a Runner would write to an earlier one's
 
 
 def tiny_config(scenes, work_dir, rin_begin=4, length=8):
