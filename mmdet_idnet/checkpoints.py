@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine.config import ConfigDict
-from mmengine.logging import HistoryBuffer, print_log
+from mmengine.logging import HistoryBuffer
 from mmengine.utils import digit_version
 
+from .console import notice
 from .datasets.names import name_key
 from .errors import InputError, blaming
 
@@ -156,7 +157,7 @@ def trained_classes(meta: dict) -> Sequence[str] | None:
 def check_class_names(expected: Sequence[str] | None, classes: Sequence[str], source: str) -> None:
     """Labels are places in a list, so `classes` must name what `source` has, in its order."""
     if expected is None or not len(expected):
-        print_log(f'{source} stores no class names, so their order cannot be checked', 'current')
+        notice(f'{source} stores no class names, so their order cannot be checked')
         return
 
     def spelt_alike(names: Sequence[str]) -> list[str]:

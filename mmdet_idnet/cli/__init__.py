@@ -11,6 +11,8 @@ _COMMANDS = (
     'demo',
     'retrofit',
     'compare',
+    'predict',
+    'export',
     'crowd-set',
     'train',
     'test',

@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import argparse
+import shlex
 
 from mmengine.config import DictAction
 
@@ -19,8 +20,13 @@ def model_parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
+def add_model(parser: argparse.ArgumentParser, checkpoint_needed: bool = False) -> None:
     parser.add_argument('config', help="a file, mmdet::PATH, or a name in MMDetection's zoo")
+    default = '' if checkpoint_needed else "; by default the zoo's own"
     parser.add_argument(
-        'checkpoint', nargs='?', help="a file, a URL or a zoo name; by default the zoo's own"
+        'checkpoint', nargs='?' if default else None, help=f'a file, a URL or a zoo name{default}'
     )
+
+
+def next_command(*words: object) -> str:
+    return f'Next: mmdet-idnet {shlex.join(map(str, words))}'

@@ -20,6 +20,8 @@ from ..errors import InputError
 _FACTORS = (0.5, 1.5)  # of contrast, and of saturation
 _BRIGHTNESS = 0.5  # times the image's standard deviation: about 32 of 255
 _HUE = math.radians(18)
+_BLUR_CHANCE, _BLUR = 0.15, (0.3, 0.7)  # and the share of its resolution that an image then keeps
+_STRETCH = 1.25  # the most by which width and height are resized differently
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class Augmentation:
     """Works on any number of channels and any range of values.
 
     Args:
-        scale_range: the image is resized by a random factor in this range.
+        scale_range: the image is resized by a random factor in this range, a little stretched,
+            and now and then blurred.
         flip: mirror half of the images.
         colour: change brightness and contrast, and with three channels saturation and hue.
     """
@@ -54,11 +57,23 @@ class Augmentation:
         is_padded = bool((content < canvas).any())
         pixels = image[:, : content[0], : content[1]].float()
 
-        size = np.maximum(np.round(content * rng.uniform(*self.scale_range)).astype(int), 1)
+        zoom = rng.uniform(*self.scale_range) * _STRETCH ** (rng.uniform(-0.5, 0.5, 2))
+        size = np.maximum(np.round(content * zoom).astype(int), 1)
+        if rng.random() < _BLUR_CHANCE:
+            coarser = np.maximum(size * rng.uniform(*_BLUR), 1).astype(int).tolist()
+            pixels = F.interpolate(pixels[None], coarser, mode='area')[0]
         pixels = F.interpolate(pixels[None], size.tolist(), mode='bilinear')[0]
         flipped = self.flip and rng.random() < 0.5
         if flipped:
             pixels = pixels.flip(2)
+        zoom = (size / content)[::-1]
+        for name in ('gt_instances', 'ignored_instances', 'proposals'):
+            if name in sample:
+                instances = sample.get(name)
+                boxes = instances.bboxes * instances.bboxes.new_tensor([*zoom, *zoom])
+                if flipped:
+                    boxes[:, [0, 2]] = size[1] - boxes[:, [2, 0]]
+                instances.bboxes = boxes
         if self.colour:
             pixels = _recoloured(pixels, rng)
             if image.dtype == torch.uint8:
@@ -69,15 +84,6 @@ class Augmentation:
         fill = image[:, -1:, -1:].float() if is_padded else pixels.mean((1, 2), keepdim=True)
         result = fill.repeat(1, *canvas)
         result[:, : size[0], : size[1]] = pixels
-
-        zoom = (size / content)[::-1]
-        for name in ('gt_instances', 'ignored_instances', 'proposals'):
-            if name in sample:
-                instances = sample.get(name)
-                boxes = instances.bboxes * instances.bboxes.new_tensor([*zoom, *zoom])
-                if flipped:
-                    boxes[:, [0, 2]] = size[1] - boxes[:, [2, 0]]
-                instances.bboxes = boxes
         shape = tuple((canvas if is_padded else size).tolist())
         sample.set_metainfo(dict(img_shape=shape, scale_factor=tuple(factors[::-1] * zoom)))
         return result

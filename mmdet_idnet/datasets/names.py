@@ -3,8 +3,7 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 
-from mmengine.logging import print_log
-
+from ..console import notice
 from ..errors import InputError
 
 
@@ -31,4 +30,4 @@ def report_left_out(source: object, counts: Mapping[str, int]) -> None:
     """One line for the boxes, counted by name, whose class is not in `metainfo.classes`."""
     if counts:
         listed = ', '.join(f'{count:,} of {name!r}' for name, count in counts.items())
-        print_log(f'{source}: boxes left out, as not in metainfo.classes: {listed}', 'current')
+        notice(f'{source}: boxes left out, as not in metainfo.classes: {listed}')

@@ -31,22 +31,37 @@ def name_unreadable_images(dataset: Any) -> None:
         _name_failures(getattr(leaf, 'pipeline', None))
 
 
-def inference_pipeline(cfg: Mapping) -> Compose:
-    """The steps that make the network's input at test time. No masks are loaded."""
+def inference_dataset(cfg: Mapping) -> Mapping:
+    """The config of the test set, or of the first data set inside it."""
     loader = cfg.get('test_dataloader') or cfg.get('val_dataloader')
     if not loader:
         raise InputError(
-            'The RIN trains on images as they are at test time, so the config needs a '
-            'test_dataloader or a val_dataloader'
+            'The config needs a test_dataloader or a val_dataloader, whose pipeline says how '
+            'images are prepared at test time'
         )
     dataset = loader['dataset']
     while 'dataset' in dataset or 'datasets' in dataset:
         dataset = dataset.get('dataset') or dataset['datasets'][0]
-    steps = [TRANSFORMS.build(step) for step in dataset['pipeline']]
-    boxes_alone = TRANSFORMS.build(dict(type='mmdet.LoadAnnotations'))
-    pipeline = Compose([boxes_alone if isinstance(s, LoadAnnotations) else s for s in steps])
+    return dataset
+
+
+def _with_annotations_by(cfg: Mapping, replacement: list) -> Compose:
+    steps = []
+    for step in map(TRANSFORMS.build, inference_dataset(cfg)['pipeline']):
+        steps += replacement if isinstance(step, LoadAnnotations) else [step]
+    pipeline = Compose(steps)
     _name_failures(pipeline)
     return pipeline
+
+
+def inference_pipeline(cfg: Mapping) -> Compose:
+    """The steps that make the network's input at test time. No masks are loaded."""
+    return _with_annotations_by(cfg, [dict(type='mmdet.LoadAnnotations')])
+
+
+def unlabelled_pipeline(cfg: Mapping) -> Compose:
+    """The same, for an image that has no annotations."""
+    return _with_annotations_by(cfg, [])
 
 
 def nested_dicts(part: object) -> Iterator[Mapping]:

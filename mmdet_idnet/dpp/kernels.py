@@ -38,21 +38,27 @@ class Kernel:
     def needs_embeddings(self) -> bool:
         return bool(self.identity or self.joint)
 
-    def matrix(self, boxes: Tensor, labels: Tensor, embeddings: Tensor | None = None) -> Tensor:
-        """The whole (N, N) matrix in float64, for losses. Selection never builds it."""
-        iou = box_iou(boxes.double(), boxes.double())
+    def matrix(
+        self,
+        boxes: Tensor,
+        labels: Tensor,
+        embeddings: Tensor | None = None,
+        dtype: torch.dtype = torch.float64,
+    ) -> Tensor:
+        """The whole (N, N) matrix, for losses and for export. Selection never builds it."""
+        iou = box_iou(boxes.to(dtype), boxes.to(dtype))
         iou = iou * (iou >= self.iou_floor)
         similarity = self.overlap * iou
         if self.needs_embeddings:
             assert embeddings is not None
-            unit = F.normalize(embeddings.double(), dim=1)
+            unit = F.normalize(embeddings.to(dtype), dim=1)
             similarity = similarity + (self.identity + self.joint * iou) * (unit @ unit.T)
         across = torch.as_tensor(self.across_classes).to(iou)
         if across.ndim:
             across = across[labels[:, None], labels]
         similarity = torch.where(labels[:, None] == labels, similarity, similarity * across)
-        diagonal = torch.eye(len(boxes), dtype=torch.bool, device=boxes.device)
-        return similarity.masked_fill(diagonal, 1.0)
+        places = torch.arange(boxes.shape[0], device=boxes.device)
+        return similarity.masked_fill(places[:, None] == places, 1.0)
 
 
 def sum_kernel(

@@ -1,29 +1,62 @@
-"""Fits a model's score map on plain images."""
+"""Fits a model's score map on plain images, and its counting threshold on their labels."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from mmengine.dataset import pseudo_collate
 from mmengine.dist import all_gather_object, get_dist_info
 
+from ..console import progress
+from ..evaluation.outcomes import Outcomes
+from ..evaluation.truth import Detections, ImageTruth
 from ..models import IDNet
-from ..models.score_map import SAMPLE_SIZE, Observation
+from ..models.candidates import rescaled
+from ..models.score_map import SAMPLE_SIZE, Observation, apply_table
 
 MAX_IMAGES = 1000  # a class with one object in ten images then has a hundred
 
 
 @torch.no_grad()
-def fit_score_map(model: IDNet, image: Callable[[int], dict], count: int) -> None:
-    """`image(index)` is a packed image, for any index under `count`. The ranks share the work."""
+def calibrate(
+    model: IDNet,
+    image: Callable[[int], dict],
+    count: int,
+    record: Callable[[int], dict] | None = None,
+) -> None:
+    """The ranks share the work.
+
+    Args:
+        image: gives a packed image, for any index under `count`.
+        record: gives that image's record, if the model was not trained on it.
+    """
     (rank, ranks), head, training = get_dist_info(), model.head, model.training
-    observations, room = [], SAMPLE_SIZE // ranks
+    observations, room = {}, SAMPLE_SIZE // ranks
+    indices = np.random.default_rng(0).permutation(count)[:MAX_IMAGES].tolist()
     model.eval()
-    for index in np.random.default_rng(0).permutation(count)[:MAX_IMAGES][rank::ranks].tolist():
-        features, samples, (candidates,) = model.candidates_of(pseudo_collate([image(index)]))
-        (seen,) = head.look(features, [candidates], [samples[0].metainfo])
-        observations.append(Observation.of(candidates, seen, head.settings, sampled=room > 0))
-        room -= len(seen)
+    for index in progress(indices[rank::ranks], 'Matching scores'):
+        features, (sample,), (found,) = model.candidates_of(pseudo_collate([image(index)]))
+        (seen,) = head.look(features, [found], [sample.metainfo])
+        found, seen = (rescaled(side, sample.metainfo) for side in (found, seen))
+        observations[index] = Observation.of(found, seen, head.settings, sampled=room > 0)
+        room -= min(len(found), head.settings.max_candidates)
     model.train(training)
-    gathered = [one for share in all_gather_object(observations) for one in share]
+    for share in all_gather_object(observations):
+        observations.update(share)
+    gathered = [observations[index] for index in indices]
     head.rin.score_map.fit(gathered, head.settings, head.class_count)
+    truths = [ImageTruth.of_record(record(index)) for index in indices] if record else []
+    if head.has_score_map and any(map(len, truths)):
+        head.rin.score_map.count_threshold = _counting_threshold(model, gathered, truths)
+
+
+def _counting_threshold(
+    model: IDNet, images: Sequence[Observation], truths: Sequence[ImageTruth]
+) -> float:
+    settings = model.head.settings
+    table = model.head.rin.score_map.table(settings.selection, settings.max_per_img)
+    detections = [
+        Detections.of(dict(bboxes=boxes, scores=apply_table(table, *ours), labels=ours.labels))
+        for ours, boxes, _, _ in images
+    ]
+    return Outcomes(detections, truths).counting_threshold()

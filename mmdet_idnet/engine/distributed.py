@@ -2,15 +2,17 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch.distributed
+from mmengine.dist import broadcast_object_list, init_dist, is_distributed, is_main_process
 from mmengine.model import MMDistributedDataParallel
 from mmengine.registry import MODEL_WRAPPERS
 from torch import nn
 
 from ..devices import choose_device
+from ..errors import InputError, blaming
 from ..models.detector import IDNet, Phase
 
 
@@ -57,6 +59,30 @@ class PhasedDataParallel(MMDistributedDataParallel):
 
 def start_cpu_group() -> None:
     """Under torchrun with no accelerator, start gloo: MMEngine's launcher would ask for a GPU."""
-    if choose_device() == 'cpu' and 'RANK' in os.environ:
-        if not torch.distributed.is_initialized():
-            torch.distributed.init_process_group('gloo')
+    if choose_device() == 'cpu' and 'RANK' in os.environ and not is_distributed():
+        torch.distributed.init_process_group('gloo')
+
+
+def start_group(launcher: str, dist_cfg: dict) -> None:
+    """Before a Runner would, for a command whose ranks must agree on something first."""
+    if launcher == 'none':
+        if int(os.environ.get('WORLD_SIZE', 1)) > 1 and 'RANK' in os.environ:
+            raise InputError('Several ranks were started, so pass --launcher pytorch')
+        return
+    with blaming(f'--launcher {launcher} cannot start. Was the command run by that launcher?'):
+        start_cpu_group()
+        if not is_distributed():
+            init_dist(launcher, **dist_cfg)
+
+
+def on_main_rank(action: Callable[[], None]) -> None:
+    """The other ranks wait for it, and raise its InputError too."""
+    outcome: list[InputError | None] = [None]
+    try:
+        if is_main_process():
+            action()
+    except InputError as error:
+        outcome[0] = error
+    broadcast_object_list(outcome)
+    if outcome[0] is not None:
+        raise outcome[0]

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from mmengine.dist import broadcast
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.model import is_model_wrapper
@@ -15,7 +16,8 @@ from torch.nn.utils import clip_grad_norm_
 from ..checkpoints import check_fit
 from ..errors import InputError
 from ..models.detector import IDNet, Phase
-from .calibration import fit_score_map
+from ..models.pooling import use_quick_pooling
+from .calibration import calibrate
 from .distributed import PhasedDataParallel
 from .frozen import FrozenDetectorHook, adopt_averaged_weights
 from .rin_data import RinData
@@ -171,6 +173,8 @@ class TwoPhaseHook(Hook):
         model.head.rin.score_map.clear()  # this step outdates it
         if phase is Phase.RIN and self._data is not None:
             model.data_preprocessor.batch_augments = None
+            # Dropout and the losses draw too, and a resumed run should draw as an unbroken one.
+            torch.manual_seed(hash((runner.seed, runner.iter, runner.rank)) % 2**32)
         if phase is model.phase:
             return
         runner.logger.info(f'Entering {phase.value}')
@@ -187,6 +191,7 @@ class TwoPhaseHook(Hook):
 
     def _enter_phase_2(self, runner: Runner) -> None:
         adopt_averaged_weights(runner)
+        use_quick_pooling(unwrapped(runner))
         _share_buffers(runner)
         runner.register_hook(FrozenDetectorHook(runner))
         if not self._has_rin_optimizer:
@@ -221,10 +226,10 @@ class TwoPhaseHook(Hook):
             runner.logger.info("Putting the scores on the stock detector's scale")
             if runner.val_loop is None:
                 images = (self._data or RinData(runner)).images
-                fit_score_map(model, images.plain, len(images))
+                calibrate(model, images.plain, len(images))
             else:
                 dataset = runner.val_dataloader.dataset
-                fit_score_map(model, dataset.__getitem__, len(dataset))
+                calibrate(model, dataset.__getitem__, len(dataset), dataset.get_data_info)
 
     def _begin_iter(self, runner: Runner) -> int:
         return self.rin_begin * (len(runner.train_dataloader) if by_epoch(runner) else 1)

@@ -49,7 +49,7 @@ class AveragePrecision:
         raise NotImplementedError
 
     def by_class(self, detections: Sequence[Detections]) -> dict[int, float]:
-        """AP by label, for the kinds that have one IoU threshold."""
+        """AP by label. This serves the kinds that have one IoU threshold."""
         values = []
         for _, hit, objects in self.ranked(detections, self.truths):
             hits = np.cumsum(hit)
@@ -93,14 +93,21 @@ class CocoAP(AveragePrecision):
         matches, counts = judge(found, truth, COCO_THRESHOLDS)
         return matches >= 0, counts
 
-    def __call__(self, detections: Sequence[Detections]) -> dict[str, float]:
+    def _precision(self, detections: Sequence[Detections]) -> np.ndarray:
         rows = [
             np.column_stack([np.full(len(scores), image), boxes, scores, labels + 1])
             for image, (boxes, scores, labels) in enumerate(detections, 1)
         ]
         table = np.concatenate(rows).astype(np.float64)
         table[:, 3:5] = np.maximum(table[:, 3:5] - table[:, 1:3], 0)
-        precision = self.truth.precision(table, 'bbox', max(map(len, rows)))
+        return self.truth.precision(table, 'bbox', max(map(len, rows)))
+
+    def by_class(self, detections: Sequence[Detections]) -> dict[int, float]:
+        precision = self._precision(detections)
+        return {label: mean_precision(precision[..., label, 0]) for label in _labels(self.truths)}
+
+    def __call__(self, detections: Sequence[Detections]) -> dict[str, float]:
+        precision = self._precision(detections)
         return dict(
             mAP=mean_precision(precision[..., 0]),
             mAP_50=mean_precision(precision[0, ..., 0]),

@@ -9,7 +9,7 @@ from mmengine.structures import InstanceData
 from ..dpp import box_iou
 from ..models import IDNet
 from ..models.candidates import best_candidates, rescaled
-from ..models.selection import Selection
+from .methods import Setting
 from .outcomes import judge
 from .sweep import Run, View
 from .truth import Detections, ImageTruth
@@ -55,10 +55,10 @@ class Diagnosis:
     """An observer for `sweep`.
 
     Args:
-        thresholds: the score threshold of each run to follow, by its place among the runs.
+        thresholds: the score threshold of each run.
     """
 
-    def __init__(self, model: IDNet, thresholds: dict[int, float]) -> None:
+    def __init__(self, model: IDNet, thresholds: list[float]) -> None:
         self.model, self.thresholds, self.settings = model, thresholds, model.head.settings
         self.fates: dict[int, collections.Counter] = collections.defaultdict(collections.Counter)
         self.candidates, self.correct = np.zeros((2, model.head.class_count), np.int64)
@@ -77,11 +77,11 @@ class Diagnosis:
             self.correct[label] += covered[confident].any(1).sum()
         return proposed
 
-    def _picks(self, view: View, selection: Selection, count: int) -> Detections:
-        candidates = view.candidates[selection.with_rin]
+    def _picks(self, view: View, setting: Setting, count: int) -> Detections:
+        candidates = view.offered_to(setting)
         if not 0 < count <= _MAX_FOLLOWED // 2:
             candidates = best_candidates(candidates, _MAX_FOLLOWED)
-        indices, scores = selection.post_process(candidates, count)
+        indices, scores = setting.selection.post_process(candidates, count)
         boxes, labels = candidates.bboxes[indices], candidates.labels[indices]
         return Detections.of(dict(bboxes=boxes, scores=scores, labels=labels))
 
@@ -90,16 +90,16 @@ class Diagnosis:
         offered = {key: _covered(seen, truth).any(0) for key, seen in view.candidates.items()}
         if True in offered:
             offered[True] |= _covered(self.settings.shortlist(view.candidates[False]), truth).any(0)
-        for index, threshold in self.thresholds.items():
-            selection, found = runs[index].setting.selection, runs[index].detections[-1]
-            picks = self._picks(view, selection, limit + _MORE_PICKS if limit > 0 else -1)
+        for index, threshold in enumerate(self.thresholds):
+            setting, found = runs[index].setting, runs[index].detections[-1]
+            picks = self._picks(view, setting, limit + _MORE_PICKS if limit > 0 else -1)
             capped = Detections(*(column[:limit] for column in picks)) if limit > 0 else picks
             # An object's fate is the last stage that it reached.
             reached = [
                 _found(found, truth, threshold),
                 _found(found, truth) | _found(capped, truth),
                 _found(picks, truth),
-                offered[selection.with_rin],
+                offered[setting.selection.with_rin],
                 offered[False],
                 proposed,
             ]

@@ -7,9 +7,8 @@ from mmengine.dataset import pseudo_collate
 from ..datasets.pipelines import nested_dicts
 from ..errors import InputError
 from ..models import IDNet
-from ..models.selection import Selection
 from .mask_ap import mask_ap
-from .progress import progress
+from .methods import Setting
 from .splits import Split
 
 
@@ -18,12 +17,12 @@ def scores_masks(evaluator_cfg: object) -> bool:
 
 
 @torch.no_grad()
-def mask_ap_with(model: IDNet, split: Split, selection: Selection) -> float:
+def mask_ap_with(model: IDNet, split: Split, setting: Setting) -> float:
     """Masks are made from the picks, so each selection takes a pass of the whole model."""
-    found = []
-    stock_nms = model.head.settings.stock.nms
-    with model.head.edited(nms=selection.nms, with_rin=selection.with_rin, stock_nms=stock_nms):
-        for position in progress(range(len(split.indices)), f'masks of {split.name}'):
+    found, selection, stock_nms = [], setting.selection, model.head.settings.stock.nms
+    edited = model.head.edited(nms=selection.nms, with_rin=selection.with_rin, stock_nms=stock_nms)
+    with edited, model.with_proposals(setting.proposals):
+        for position in range(len(split.indices)):
             (sample,) = model.test_step(pseudo_collate([split.sample(position)]))
             results = sample.pred_instances.cpu()
             if 'masks' not in results:

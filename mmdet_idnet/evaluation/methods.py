@@ -3,15 +3,17 @@
 import itertools
 from typing import NamedTuple
 
-from ..models.families import IDNetHead
+from ..models import IDNet
 from ..models.selection import Selection
 
-AS_CONFIGURED, NMS, SOFT_NMS = 'As configured', 'NMS', 'Soft-NMS'
+STOCK, NMS, SOFT_NMS = 'Your detector', 'NMS', 'Soft-NMS'
+RIVALS = (STOCK, NMS, SOFT_NMS)  # what a user can have without this package
 
 
 class Setting(NamedTuple):
     method: str
     selection: Selection
+    proposals: int | None = None  # fewer than the config's
 
     @classmethod
     def of(cls, method: str, nms: dict, with_rin: bool = False) -> 'Setting':
@@ -27,24 +29,39 @@ _SOFT_NMS = [
     *_grid(dict(type='soft_nms', method='linear'), iou_threshold=(0.3, 0.4, 0.5, 0.6, 0.7)),
     *_grid(dict(type='soft_nms', method='gaussian'), sigma=(0.1, 0.3, 0.5, 0.8)),
 ]
+# Poor proposals can outscore good ones in a box head, so NMS often does better with fewer.
+_PROPOSALS = (300, 150, 75)
 _CAPS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 _GAINS = dict(gamma=(1.0, 2.0, 4.0, 6.0), iou_floor=(0.0, 0.5))
 
 
-def baseline_settings(head: IDNetHead) -> list[Setting]:
-    """What the config does now, if its RIN is trained or not needed, and the NMS grids."""
-    configured = head.settings.selection
-    usable = head.has_trained_rin or not configured.with_rin
+def shipped_name(model: IDNet) -> str | None:
+    """Of what the config and the checkpoint do as they are, unless that is the stock detector."""
+    head, selection = model.head, model.head.settings.selection
+    if selection.with_rin:
+        return ('IDNet+' if head.rin.rescores else 'IDNet') if head.has_trained_rin else None
+    return f'Your {selection.nms["type"]}' if selection.is_dpp else None
+
+
+def baseline_settings(model: IDNet) -> list[Setting]:
+    """The stock detector, the model as shipped, and the grids of the two rivals."""
+    settings, shipped = model.head.settings, shipped_name(model)
+    counts = [None, *(count for count in _PROPOSALS if count < (model.proposal_count or 0))]
+    grids = ((NMS, _NMS), (SOFT_NMS, _SOFT_NMS))
     return [
-        *([Setting(AS_CONFIGURED, configured)] if usable else []),
-        *(Setting.of(NMS, nms) for nms in _NMS),
-        *(Setting.of(SOFT_NMS, nms) for nms in _SOFT_NMS),
+        Setting(STOCK, settings.stock),
+        *(
+            Setting(method, Selection(nms), count)
+            for method, grid in grids
+            for count, nms in itertools.product(counts, grid)
+        ),
+        *([Setting(shipped, settings.selection)] if shipped else []),
     ]
 
 
-def all_settings(head: IDNetHead, class_similarity: str | None = None) -> list[Setting]:
+def all_settings(model: IDNet, class_similarity: str | None = None) -> list[Setting]:
     """Every method that this checkpoint supports. The config's own selector seeds its grid."""
-    configured = head.settings.selection.nms
+    head, configured = model.head, model.head.settings.selection.nms
     ldpp = dict(configured) if configured.get('type') == 'LDPP' else dict(type='LDPP')
     if class_similarity is not None:
         ldpp['class_similarity'] = class_similarity
@@ -54,7 +71,7 @@ def all_settings(head: IDNetHead, class_similarity: str | None = None) -> list[S
         'LDPP': _grid({**ldpp, 'report_gains': False}, max_similarity=_CAPS[:4], **powers),
         'LDPP with gains': _grid({**ldpp, **gains}, **_GAINS),
     }
-    settings = baseline_settings(head)
+    settings = baseline_settings(model)
     if head.has_trained_rin:
         idpp = configured if configured.get('type') == 'IDPP' else dict(type='IDPP')
         if head.rin.rescores:

@@ -58,13 +58,18 @@ class Outcomes:
         hits = np.where(hits / kept >= precision, hits, 0)
         return float(thresholds[hits.argmax()]) if hits.any() else None
 
-    def _per_image(self, chosen: np.ndarray) -> np.ndarray:
-        return np.bincount(self.image[chosen], minlength=len(self.true_counts))
+    def counts(self, threshold: float) -> np.ndarray:
+        """Each image's detections, apart from those on ignored regions."""
+        return np.bincount(self.image[self.scores >= threshold], minlength=len(self.true_counts))
 
-    def errors(self, threshold: float) -> np.ndarray:
-        """Each image's misses plus false detections."""
-        kept = self.scores >= threshold
-        return self.true_counts + self._per_image(kept) - 2 * self._per_image(kept & self.correct)
+    def counting_threshold(self) -> float:
+        """The one with the least counting error; 1 if there are no detections."""
+        thresholds, kept, _ = self._curve()
+        # An image's detections are in order. Each brings its count nearer, until that is reached.
+        places = np.arange(len(self.image)) - np.searchsorted(self.image, self.image)
+        changes = np.where(places < self.true_counts[self.image], -1, 1)
+        errors = np.cumsum(changes[np.argsort(-self.scores, kind='stable')])[kept - 1]
+        return float(thresholds[errors.argmin()]) if len(thresholds) else 1.0
 
     def at(self, threshold: float) -> dict[str, float]:
         kept = self.scores >= threshold
@@ -74,7 +79,7 @@ class Outcomes:
             precision=hits / max(int(kept.sum()), 1),
             recall=hits / max(objects, 1),
             threshold=threshold,
-            count_error=float(np.abs(self._per_image(kept) - self.true_counts).mean()),
+            count_error=float(np.abs(self.counts(threshold) - self.true_counts).mean()),
         )
 
     def crowd_recall(self, overlap: float, threshold: float = 0.0) -> float | None:

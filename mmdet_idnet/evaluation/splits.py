@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 from mmengine.config import Config
 
 from ..datasets.checks import build_dataset, class_names
+from ..datasets.media import displayable
 from ..datasets.records import image_files, leaf_of
 from ..errors import InputError
 from .protocols import protocol_of
@@ -58,14 +58,7 @@ class Split:
 
     def image(self, position: int) -> np.ndarray:
         """(H, W, 3) BGR bytes at the original size, for pictures."""
-        pixels = np.asarray(self._pixels(position))
-        bands = pixels.reshape(*pixels.shape[:2], -1)
-        shown = np.ascontiguousarray(bands[..., [0, 1, 2] if bands.shape[2] >= 3 else [0, 0, 0]])
-        if np.array_equal(shown, shown.clip(0, 255).round()):
-            return shown.astype(np.uint8)
-        # 16-bit and float images seldom fill their range, so their own extremes are stretched.
-        finite = np.nan_to_num(shown.astype(np.float32), posinf=0, neginf=0)
-        return cv2.normalize(finite, None, 0, 255, cv2.NORM_MINMAX, cv2.CV_8U)
+        return displayable(np.asarray(self._pixels(position)))
 
     def _pixels(self, position: int) -> np.ndarray:
         """Runs the pipeline as far as its loader."""
@@ -85,15 +78,7 @@ class Split:
 
     @cached_property
     def truths(self) -> list[ImageTruth]:
-        """From the data set's records, which no pipeline has resized."""
-        keys, truths = ('bbox', 'bbox_label', 'ignore_flag'), []
-        for position in range(len(self.indices)):
-            record = self.record(position)
-            boxes, labels, ignored = (
-                [box[key] for box in record.get('instances', ())] for key in keys
-            )
-            size = (record['height'], record['width']) if 'height' in record else None
-            truths.append(ImageTruth.from_arrays(boxes, labels, ignored, size))
+        truths = [ImageTruth.of_record(self.record(n)) for n in range(len(self.indices))]
         if not any(map(len, truths)):
             raise InputError(f'The split "{self.name}" has no labelled objects to score against')
         return truths

@@ -14,11 +14,12 @@ from mmdet.structures import DetDataSample
 from mmengine.dataset import pseudo_collate
 from mmengine.structures import InstanceData
 
+from ..console import progress
+from ..datasets.batches import Batching
 from ..models import IDNet
 from ..models.candidates import rescaled
 from ..models.features import Features
 from .methods import Setting
-from .progress import progress
 from .splits import Split
 from .truth import Detections, ImageTruth
 
@@ -30,6 +31,12 @@ class View(NamedTuple):
     truth: ImageTruth
     features: Features
     candidates: dict[bool, InstanceData]  # without the RIN, and with it
+
+    def offered_to(self, setting: Setting) -> InstanceData:
+        candidates = self.candidates[setting.selection.with_rin]
+        if setting.proposals is None:
+            return candidates
+        return candidates[candidates.rows < setting.proposals]  # proposals come best first
 
 
 @dataclass
@@ -51,15 +58,20 @@ def _timed(function: Callable, *arguments: Any) -> tuple[Any, float]:
 
 
 def _views(model: IDNet, split: Split, with_rin: bool) -> Iterator[tuple[View, dict[bool, float]]]:
-    for position, truth in enumerate(progress(split.truths, split.name)):
-        batch = pseudo_collate([split.sample(position)])
-        (features, (sample,), (found,)), seconds = _timed(model.candidates_of, batch)
-        meta = sample.metainfo
-        candidates, times = {False: rescaled(found, meta)}, {False: seconds}
+    """Each with the seconds that it took, without the RIN and with it."""
+    batching, truths = Batching.on(model.data_preprocessor.device), iter(split.truths)
+    positions = progress(range(len(split.indices)), f'Detecting on {split.name}')
+    for batch in batching.grouped(batching.loaded(split.sample, positions)):
+        (features, samples, found), seconds = _timed(model.candidates_of, pseudo_collate(batch))
+        metas = [sample.metainfo for sample in samples]
+        sides, times = {False: found}, {False: seconds / len(batch)}
         if with_rin:
-            (seen,), extra = _timed(model.head.look, features, [found], [meta])
-            candidates[True], times[True] = rescaled(seen, meta), seconds + extra
-        yield View(sample, truth, features, candidates), times
+            sides[True], extra = _timed(model.head.look, features, found, metas)
+            times[True] = (seconds + extra) / len(batch)
+        for index, (sample, meta) in enumerate(zip(samples, metas)):
+            # Dozens of selections follow, and each would otherwise fetch these from the device.
+            candidates = {key: rescaled(side[index], meta).cpu() for key, side in sides.items()}
+            yield View(sample, next(truths), features.of_image(index), candidates), times
 
 
 @torch.no_grad()
@@ -75,9 +87,7 @@ def sweep(
     for view, times in _views(model, split, with_rin):
         for run in runs:
             selection = run.setting.selection
-            found, seconds = _timed(
-                model.head.select, view.candidates[selection.with_rin], selection
-            )
+            found, seconds = _timed(model.head.select, view.offered_to(run.setting), selection)
             run.detections.append(Detections.of(found))
             run.selection_times.append(seconds)
             run.network_times.append(times[selection.with_rin])

@@ -58,6 +58,16 @@ class ImageTruth:
         )
         return cls(Boxes(image, label, corners, flags, difficult, area, masks), size)
 
+    @classmethod
+    def of_record(cls, record: dict) -> 'ImageTruth':
+        """Of a data set's record, which no pipeline has resized."""
+        boxes, labels, ignored = (
+            [box[key] for box in record.get('instances', ())]
+            for key in ('bbox', 'bbox_label', 'ignore_flag')
+        )
+        size = (record['height'], record['width']) if 'height' in record else None
+        return cls.from_arrays(boxes, labels, ignored, size)
+
     def iou(self, boxes: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """(K, G) with the objects of each box's own class."""
         arrays = (boxes.astype(np.float64), labels, self.objects.corners, self.objects.label)

@@ -55,6 +55,12 @@ def best_candidates(candidates: InstanceData, count: int) -> InstanceData:
     return candidates[candidates.scores.topk(count).indices]
 
 
+def logit(scores: Tensor, margin: float) -> Tensor:
+    """`torch.logit`, which cannot be exported to ONNX."""
+    scores = scores.clamp(margin, 1 - margin)
+    return (scores / (1 - scores)).log()
+
+
 def upright(boxes: Tensor) -> Tensor:
     """Some heads can regress a box inside out, which then has no area, or to an infinite size."""
     boxes = boxes.clamp(-_FAR, _FAR)

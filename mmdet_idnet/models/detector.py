@@ -1,6 +1,8 @@
 """The detector: any stock one, which also passes early features on and can be held still."""
 
+import contextlib
 import enum
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -117,6 +119,22 @@ class IDNet(StockMixin):
         data = self.data_preprocessor(batch, False)
         features, samples = self.extract_feat(data['inputs']), data['data_samples']
         return features, samples, self.candidates(features, samples)
+
+    @property
+    def proposal_count(self) -> int | None:
+        """The most proposals an image, where each candidate's `rows` is its proposal's rank."""
+        has_ranks = getattr(self, 'with_rpn', False) and self.head.rows_are_proposals
+        return self.rpn_head.test_cfg.get('max_per_img') if has_ranks else None
+
+    @contextlib.contextmanager
+    def with_proposals(self, count: int | None) -> Iterator[None]:
+        """For a while there are so many, unless it is None."""
+        cfg = self.rpn_head.test_cfg if count else {}
+        before, cfg['max_per_img'] = cfg.get('max_per_img'), count
+        try:
+            yield
+        finally:
+            cfg['max_per_img'] = before
 
     @property
     def rin_prefix(self) -> str:

@@ -39,6 +39,12 @@ class Features(tuple, Generic[Map]):
     def neck(self) -> tuple[Map, ...]:
         return tuple(self)
 
+    def of_image(self, index: int) -> 'Features':
+        """As a batch of one."""
+        rows = slice(index, index + 1)
+        neck, backbone = ([level[rows] for level in part] for part in (self, self.backbone))  # type: ignore[index]
+        return Features(neck, None if self.stem is None else self.stem[rows], backbone)  # type: ignore[index]
+
 
 def shape_of(feature_map: Tensor) -> Shape:
     """Of a map that `probe` made."""

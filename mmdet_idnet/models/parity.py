@@ -27,10 +27,12 @@ _MIN_AGREEMENT = 0.95
 _PIXELS, _SCORE, _MASK_SHARE = 0.05, 1e-3, 0.02
 
 
-def agreement(ours: InstanceData, stock: InstanceData) -> float:
+def agreement(
+    ours: InstanceData, stock: InstanceData, pixels: float = _PIXELS, score: float = _SCORE
+) -> float:
     """The share of detections that have a twin on the other side, masks included."""
-    twins = (ours.bboxes[:, None] - stock.bboxes).abs().amax(2) <= _PIXELS
-    twins &= (ours.scores[:, None] - stock.scores).abs() <= _SCORE
+    twins = (ours.bboxes[:, None] - stock.bboxes).abs().amax(2) <= pixels
+    twins &= (ours.scores[:, None] - stock.scores).abs() <= score
     twins &= ours.labels[:, None] == stock.labels
     if 'masks' in stock:
         for row, column in twins.nonzero().tolist():

@@ -13,6 +13,7 @@ import torch
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
+from .candidates import logit, upright
 from .selection import HeadSettings, Selection
 
 # A map is a line through its values at evenly spaced logits: scores from 1e-6 to 0.9999.
@@ -45,8 +46,9 @@ class Observation(NamedTuple):
     """What fitting needs from one image."""
 
     ours: Scores
+    boxes: Tensor  # of ours
     stock: Scores
-    sample: dict[str, Tensor] | None
+    sample: dict[str, Tensor] | None  # of the candidates, before the RIN and after it
 
     @classmethod
     def of(
@@ -54,25 +56,30 @@ class Observation(NamedTuple):
     ) -> 'Observation':
         """`seen` is the RIN's view of the shortlist of `candidates`."""
         chosen = seen if settings.selection.with_rin else candidates
+        indices, scores = settings.selection.post_process(chosen, settings.max_per_img)
         return cls(
-            Scores.picked(chosen, settings.selection, settings.max_per_img),
+            Scores(scores.float().cpu(), chosen.labels[indices].cpu()),
+            chosen.bboxes[indices].cpu(),
             Scores.picked(candidates, settings.stock, settings.max_per_img),
-            _packed(settings.shortlist(candidates), seen) if sampled else None,
+            _packed('before', settings.shortlist(candidates)) | _packed('after', seen)
+            if sampled
+            else None,
         )
 
 
-def _packed(before: InstanceData, after: InstanceData) -> dict[str, Tensor]:
+def _packed(side: str, candidates: InstanceData) -> dict[str, Tensor]:
     """Only overlaps and directions matter to a selection, so whole numbers are exact enough."""
-    boxes = torch.stack([before.bboxes, after.bboxes], 1)
+    boxes = upright(candidates.bboxes)
     extent = boxes.abs().max().clamp(min=1) if len(boxes) else 1
     fields = dict(
-        boxes=(boxes * (32_000 / extent)).round().short(),
-        scores=torch.stack([before.scores, after.scores], 1).half(),
-        labels=before.labels.short(),
-        rows=before.rows.int(),
-        embeddings=(127 * after.embeddings).round().to(torch.int8),
+        sizes=torch.tensor([len(boxes)]),
+        bboxes=(boxes * (32_000 / extent)).round().short(),
+        scores=candidates.scores.half(),
+        labels=candidates.labels.short(),
+        rows=candidates.rows.int(),
+        embeddings=(127 * candidates.get('embeddings', boxes[:, :0])).round().to(torch.int8),
     )
-    return {name: value.cpu() for name, value in fields.items()}
+    return {f'{side}_{name}': value.cpu() for name, value in fields.items()}
 
 
 def _matched(ours: np.ndarray, stock: np.ndarray, knots: np.ndarray, floor: float) -> np.ndarray:
@@ -102,7 +109,7 @@ def fit_table(ours: Scores, stock: Scores, num_classes: int, floor: float) -> Te
 
 
 def apply_table(table: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
-    place = (torch.logit(scores.float(), 1e-7) - _FIRST_LOGIT) / _LOGIT_STEP
+    place = (logit(scores.float(), 1e-7) - _FIRST_LOGIT) / _LOGIT_STEP
     place = place.clamp(0, _KNOTS - 1)
     below = place.long().clamp(max=_KNOTS - 2)
     return torch.lerp(table[labels, below], table[labels, below + 1], place - below)
@@ -128,8 +135,19 @@ class ScoreMap(nn.Module):
     def is_fitted(self) -> bool:
         return bool(self._stored)
 
+    @property
+    def count_threshold(self) -> float | None:
+        """On the stock scale, and so the same for every selection."""
+        stored = self._stored.get('count_threshold')
+        return None if stored is None else float(stored)
+
+    @count_threshold.setter
+    def count_threshold(self, value: float) -> None:
+        self._stored['count_threshold'] = torch.tensor(value)
+
     def fit(self, images: Sequence[Observation], settings: HeadSettings, num_classes: int) -> None:
-        ours, stock = (Scores.joined(side) for side in list(zip(*images))[:2])
+        ours = Scores.joined([image.ours for image in images])
+        stock = Scores.joined([image.stock for image in images])
         self.clear()
         if not len(ours.scores) or not len(stock.scores):
             return
@@ -139,7 +157,6 @@ class ScoreMap(nn.Module):
             table=fit_table(ours, stock, num_classes, settings.score_thr),
             selection=torch.tensor(list(settings.selection.key.encode()), dtype=torch.uint8),
             floor=torch.tensor(settings.score_thr),
-            sizes=torch.tensor([len(sample['labels']) for sample in samples]),
             stock_scores=sampled.scores,
             stock_labels=sampled.labels.short(),
             **{name: torch.cat([sample[name] for sample in samples]) for name in samples[0]},
@@ -154,15 +171,12 @@ class ScoreMap(nn.Module):
         return self._tables[selection.key]
 
     def _refit(self, selection: Selection, max_num: int) -> Tensor:
-        stored, view = self._stored, int(selection.with_rin)
+        stored, side = self._stored, 'after' if selection.with_rin else 'before'
         sample = InstanceData(
-            bboxes=stored['boxes'][:, view].float(),
-            scores=stored['scores'][:, view].float(),
-            labels=stored['labels'].long(),
-            rows=stored['rows'].long(),
-            embeddings=stored['embeddings'].float(),
+            **{key: stored[f'{side}_{key}'].float() for key in ('bboxes', 'scores', 'embeddings')},
+            **{key: stored[f'{side}_{key}'].long() for key in ('labels', 'rows')},
         )
-        images = torch.arange(len(sample)).split(stored['sizes'].tolist())
+        images = torch.arange(len(sample)).split(stored[f'{side}_sizes'].tolist())
         ours = Scores.joined([Scores.picked(sample[rows], selection, max_num) for rows in images])
         stock = Scores(stored['stock_scores'].float(), stored['stock_labels'])
         return fit_table(ours, stock, len(stored['table']), float(stored['floor']))

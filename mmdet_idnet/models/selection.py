@@ -1,6 +1,7 @@
 """A head's test settings, checked: which candidates the RIN sees, and how they are selected."""
 
 import json
+import math
 from collections.abc import Mapping
 
 import torch
@@ -13,6 +14,8 @@ from .post_processes import StockNMS, build_post_process, plain_settings, reject
 MAX_RIN_CANDIDATES = 50_000  # their crops take about 600 MB
 MIN_DEFAULT_CANDIDATES = 1000
 CANDIDATES_PER_OBJECT = 10  # about as many near copies as a detector makes of one object
+# Of `max_candidates`, for a RIN that groups near copies. Three looks an object lose nothing.
+_LOOKED_AT = 0.3
 ADDED_KEYS = {
     'head_keys',
     'keep_stock_above',
@@ -71,6 +74,7 @@ class HeadSettings:
                 f'{where}.max_candidates must be from 1 to {MAX_RIN_CANDIDATES:,}, '
                 f'not {self.max_candidates:,}'
             )
+        self.max_looks = math.ceil(_LOOKED_AT * self.max_candidates)
 
     def shortlist(self, candidates: InstanceData) -> InstanceData:
         """What the RIN looks at: the best candidates, and the stock detections beyond them."""

@@ -6,18 +6,19 @@ from pathlib import Path
 from mmengine.config import Config
 
 from ..config_text import config_text
+from ..console import log_to, say
 from ..datasets.checks import check_dataset, fingerprint
-from ..datasets.pipelines import name_unreadable_images
 from ..engine.preflight import check_same_classes, first_batches
 from ..errors import InputError
 from ..evaluation.comparison import Comparison, compare
-from ..evaluation.masks import mask_ap_with, scores_masks
+from ..evaluation.masks import scores_masks
 from ..evaluation.methods import all_settings
 from ..evaluation.report import render_report
 from ..evaluation.splits import tuning_and_report_splits
-from ..evaluation.tables import as_text, summary_rows
+from ..evaluation.tables import as_text, method_rows, verdict
 from ..files import write_text
 from ..models.class_similarity import ClassSimilarity
+from ..models.conversion import head_of
 from ..models.parity import check_parity
 from .loading import load_model
 from .pasting import line_for
@@ -49,10 +50,10 @@ def run_comparison(
     device: str | None = None,
     overwrite: bool = False,
 ) -> Comparison:
+    head_of(cfg.model)  # which refuses a model with no NMS, before its data is looked for
     tuning, report, note = tuning_and_report_splits(cfg)
     datasets = list({id(split.dataset): split.dataset for split in (tuning, report)}.values())
     for dataset in datasets:
-        name_unreadable_images(dataset)
         check_dataset(dataset)
     check_same_classes(dict(val=tuning.classes, test=report.classes))
     table = ClassSimilarity(class_similarity)
@@ -67,16 +68,13 @@ def run_comparison(
     check_parity(model, cfg.model, first_batches(tuning.dataset))
     if not model.head.has_trained_rin:
         note += ' The checkpoint has no trained RIN for this config, so IDPP is left out.'
-    print(note)
-    out.mkdir(parents=True, exist_ok=True)
+    log_to(out / 'compare.log')
+    say(note)
 
-    comparison = compare(model, all_settings(model.head, class_similarity), tuning, report)
     with_masks = scores_masks([cfg.get('val_evaluator'), cfg.get('test_evaluator')])
+    comparison = compare(model, all_settings(model, class_similarity), tuning, report, with_masks)
     for method, row in comparison.results['methods'].items():
-        selection = comparison.runs[method].setting.selection
-        row['test_cfg'] = line_for(cfg, selection)
-        if with_masks:
-            row['mask_mAP'] = mask_ap_with(model, report, selection)
+        row['test_cfg'] = line_for(cfg, comparison.runs[method].setting)
     names = dict(config=Path(cfg.filename).name, checkpoint=Path(checkpoint).name)
     comparison.results.update(names, note=note, inputs_sha256=inputs, base=str(out / _BASE))
     write_text(out / _RESULTS, json.dumps(comparison.results, indent=1), overwrite=True)
@@ -86,4 +84,4 @@ def run_comparison(
 
 
 def summary(comparison: Comparison) -> str:
-    return f'{comparison.results["note"]}\n\n{as_text(summary_rows(comparison.results))}'
+    return f'{as_text(method_rows(comparison.results))}\n\n{verdict(comparison.results)}'

@@ -1,50 +1,59 @@
-"""Trains a small IDNet+ on generated scenes, and shows it beside NMS on unseen ones."""
+"""The product's story on generated scenes: a stock detector, `retrofit`, and before and after."""
 
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 
 from ..config_text import config_text
+from ..console import log_to, say
 from ..datasets.scenes import SPLITS, write_scenes
+from ..engine.progress import ProgressHook
+from ..engine.runner import careful
 from ..errors import InputError
-from ..evaluation.comparison import Comparison
-from ..evaluation.examples import COLOURS, marks_of
-from ..evaluation.methods import NMS
+from ..evaluation.comparison import HEAVY_OVERLAP, Comparison
+from ..evaluation.examples import COLOURS, SIDE, close_ups, only_found_by
+from ..evaluation.methods import STOCK
+from ..evaluation.tables import as_text, headline, method_rows, verdict
 from ..files import write_text
 from ..zoo import config_path
-from .compare import run_comparison, summary
+from .compare import run_comparison
 from .loading import read_config
-from .stock_tools import run_stock_tool
+from .retrofit import Options, retrofit
+from .run_folder import RunFolder
 
-_CONFIG = 'idnet-plus_tiny_demo.py'
-_SHOWN = 5
+_CONFIG = 'faster-rcnn_tiny_demo.py'
+_SHOWN = 4
+STEPS = 2000  # of the retrofit: under half of its default, so that the demo takes five minutes
 
 
 def draw(comparison: Comparison, path: Path) -> None:
-    """The most crowded test scenes: chosen by their labels, not by who wins."""
-    heavy = [-(truth.overlap > 0.5).sum() for truth in comparison.split.truths]
-    images = np.argsort(heavy, kind='stable')[:_SHOWN]
-    figure = Figure(figsize=(2.3 * _SHOWN, 5.3), layout='constrained')
-    rows = {NMS: 'Tuned NMS', 'IDPP': 'IDNet+ (IDPP)'}
-    for axes_row, (method, title) in zip(figure.subplots(2, _SHOWN), rows.items()):
-        axes_row[0].set_ylabel(title)
-        for axes, image in zip(axes_row, images):
-            pixels = comparison.split.image(image)[..., ::-1]
-            axes.imshow(pixels, extent=(0, pixels.shape[1], pixels.shape[0], 0))
-            marks = marks_of(comparison, method, image)
+    """The largest and most overlapped of the objects that only IDNet+ finds, and the totals."""
+    results = comparison.results
+    ours, titles = results['shipped'], headline(results)
+    won, lost = (only_found_by(comparison, *pair) for pair in ((ours, STOCK), (STOCK, ours)))
+    rows = {STOCK: 'Before: NMS', ours: f'After: {ours}'}
+    figure = Figure(figsize=(2.5 * _SHOWN, 6.3), layout='constrained')
+    grid = figure.subplots(len(rows), _SHOWN, subplot_kw=dict(xticks=[], yticks=[]))
+    for column, example in zip(grid.T, close_ups(comparison, won, list(rows), _SHOWN)):
+        for axes, marks in zip(column, example.marks.values()):
+            axes.imshow(example.pixels[..., ::-1], extent=(0, SIDE, SIDE, 0))
             for kind, (x1, y1, x2, y2), _, _ in marks:
-                style = dict(color=COLOURS[kind], linewidth=1 if kind == 'found' else 2)
-                axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, **style))
-            found = sum(mark.kind == 'found' for mark in marks)
-            axes.set(
-                xticks=[],
-                yticks=[],
-                xlabel=f'{found} of {len(comparison.split.truths[image])} found',
-            )
-    keys = [Patch(color=colour, label=kind) for kind, colour in COLOURS.items()]
-    figure.legend(handles=keys, loc='outside lower center', ncols=len(keys), frameon=False)
+                style = dict(color=COLOURS[kind], linestyle='--' if kind == 'missed' else '-')
+                axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, lw=2.5, **style))
+    for axes, title in zip(grid[:, 0], rows.values()):
+        axes.set_ylabel(title, size=14)
+    keys = [Patch(color=COLOURS[kind], label=kind) for kind in ('found', 'missed')]
+    figure.legend(handles=keys, loc='outside upper center', ncols=2, frameon=False, fontsize=12)
+    before, tuned, after = (results['methods'][method]['heavily_overlapped'] for method in titles)
+    figure.supxlabel(
+        f'Shown: the largest and most overlapped of the {len(won)} objects won. {len(lost)} were '
+        f'lost.\nIn all {results["report"]["images"]} test scenes, at equal precision, NMS finds '
+        f'{before["found"]} of the {after["objects"]} objects that overlap by more than '
+        f'{HEAVY_OVERLAP} IoU,\ntuned {list(titles)[1]} {tuned["found"]}, and {ours} '
+        f'{after["found"]}.',
+        size=12,
+    )
     figure.savefig(path, dpi=90)
 
 
@@ -55,32 +64,41 @@ def _is_demo(work_dir: Path) -> bool:
     return started and (only_scenes or (work_dir / _CONFIG).exists())
 
 
-def demo(work_dir: Path, options: dict | None = None, device: str | None = None) -> str:
-    """Returns the text to show at the end."""
+def demo(
+    work_dir: Path, options: dict | None = None, steps: int = STEPS, device: str | None = None
+) -> None:
     work_dir = work_dir.absolute()
-    data, config = work_dir / 'scenes', work_dir / _CONFIG
+    data, config, folder = work_dir / 'scenes', work_dir / _CONFIG, RunFolder(work_dir / 'idnet')
     if work_dir.is_dir() and any(work_dir.iterdir()) and not _is_demo(work_dir):
         raise InputError(f"{work_dir} holds files that are not the demo's: choose another folder")
-    print('1/3 Generating synthetic scenes', flush=True)
-    paths = {}
+    settings, paths = Options(iters=steps, device=device, overwrite=True), {}
+    say('1/4 Generating scenes of overlapping objects')
     for seed, (split, count) in enumerate(SPLITS.items()):
         paths[f'{split}_evaluator.ann_file'] = str(write_scenes(data, split, count, seed))
         paths[f'{split}_dataloader.dataset.data_root'] = str(data)
     del paths['train_evaluator.ann_file']
-    cfg = read_config(config_path(_CONFIG), {**paths, **(options or {})})
-    write_text(config, config_text(cfg), overwrite=True)
+    written = read_config(config_path(_CONFIG), {**paths, **(options or {})})
+    write_text(config, config_text(written), overwrite=True)
+    log_to(work_dir / 'demo.log')
 
-    print('2/3 Training the detector, and then its RIN', flush=True)
-    run_stock_tool(
-        'train', [str(config), '--work-dir', str(work_dir)], device=device, overwrite=True
+    say('2/4 Training a small stock Faster R-CNN, to stand for your detector')
+    written.work_dir = str(work_dir / 'stock')
+    runner = careful(device=device, overwrite=True).from_cfg(written)
+    runner.register_hook(ProgressHook('Training', lines=1))
+    runner.train()
+    checkpoint = (work_dir / 'stock/last_checkpoint').read_text()
+
+    say('3/4 mmdet-idnet retrofit')
+    print(retrofit(read_config(config), checkpoint, folder.path, settings))
+
+    say('4/4 mmdet-idnet compare')
+    comparison = run_comparison(
+        read_config(folder.config), str(folder.model), work_dir, device=device, overwrite=True
     )
-    checkpoint = (work_dir / 'last_checkpoint').read_text()
-
-    print('3/3 Tuning every method on val, and scoring it on test', flush=True)
-    comparison = run_comparison(cfg, checkpoint, work_dir, device=device, overwrite=True)
     draw(comparison, work_dir / 'demo.png')
-    return (
-        f'\nSynthetic scenes. {summary(comparison)}\n\n'
+    results = comparison.results
+    say(
+        f'\n{as_text(method_rows(results, headline(results)))}\n\n{verdict(results)}\n\n'
         f'Picture: {work_dir / "demo.png"}\nReport:  {work_dir / "report.html"}\n'
-        f'Model:   {config} {checkpoint}'
+        f'Model:   {folder.config} {folder.model}'
     )

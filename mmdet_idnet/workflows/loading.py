@@ -2,6 +2,7 @@
 
 import copy
 from pathlib import Path
+from typing import Any
 
 from mmdet.registry import MODELS
 from mmengine.config import Config, ConfigDict
@@ -30,22 +31,34 @@ def read_config(name: str | Path, options: dict | None = None) -> Config:
     return cfg
 
 
-def build_model(model_cfg: ConfigDict, device: str | None = None) -> IDNet:
-    """In our classes, for inference, and with no download."""
-    model_cfg = as_idnet(model_cfg)
+def build_as_written(model_cfg: ConfigDict, device: str | None = None) -> Any:
+    """For inference, and with no download."""
+    model_cfg = copy.deepcopy(model_cfg)
     drop_pretrained(model_cfg)
     with blaming("The config's model cannot be built"):
         model = revert_sync_batchnorm(MODELS.build(model_cfg))
     return model.to(choose_device(device)).eval()
 
 
+def build_model(model_cfg: ConfigDict, device: str | None = None) -> IDNet:
+    """The same, in our classes."""
+    return build_as_written(as_idnet(model_cfg), device)
+
+
+def load_weights(model: Any, checkpoint: str) -> dict:
+    """From a path or a URL, which must fit the model. Returns the checkpoint's meta."""
+    content = read_checkpoint(local_checkpoint(checkpoint))
+    check_fit(model, content['state_dict'], checkpoint)
+    model.load_state_dict(content['state_dict'], strict=False)
+    return content['meta']
+
+
 def load_model(
     model_cfg: ConfigDict, checkpoint: str, classes: list[str], device: str | None = None
 ) -> IDNet:
-    """Raises unless the config, the checkpoint (a path or a URL) and the data's classes agree."""
-    model, content = build_model(model_cfg, device), read_checkpoint(local_checkpoint(checkpoint))
-    check_fit(model, content['state_dict'], checkpoint)
+    """Raises unless the config, the checkpoint and the data's classes agree."""
+    model = build_model(model_cfg, device)
+    meta = load_weights(model, checkpoint)
     check_classes(model, classes, 'the data')
-    check_class_names(trained_classes(content['meta']), classes, checkpoint)
-    model.load_state_dict(content['state_dict'], strict=False)
+    check_class_names(trained_classes(meta), classes, checkpoint)
     return model

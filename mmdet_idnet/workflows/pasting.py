@@ -3,13 +3,14 @@
 from mmengine.config import Config
 
 from ..config_text import imports_with, source
+from ..evaluation.methods import Setting
 from ..models.conversion import changes_for_selection
-from ..models.selection import Selection
 
 
-def line_for(cfg: Config, selection: Selection) -> str:
+def line_for(cfg: Config, setting: Setting) -> str:
     """For a config that inherits `cfg`. A stock one also gets our classes, where it needs them."""
-    line = f'model = {source(changes_for_selection(cfg.model, selection))}'
+    _, selection, proposals = setting
+    line = f'model = {source(changes_for_selection(cfg.model, selection, proposals))}'
     imports = imports_with(cfg, 'mmdet_idnet')
     if selection.is_stock or imports == imports_with(cfg):
         return line

@@ -10,13 +10,14 @@ from ..models.conversion import drop_pretrained, settings_of, with_rin
 from ..models.selection import CANDIDATES_PER_OBJECT, MAX_RIN_CANDIDATES
 from ..zoo import config_path
 
-# The gain grows with the steps. These keep a retrofit to a few inference passes over the data.
-_PASSES = 2.6
-_MIN_STEPS, _MAX_STEPS = 1500, 60_000
+# The gain grows with the steps, but a large set needs fewer passes than a small one: this gives
+# six passes over 750 images, and half of one over COCO.
+_IMAGES_PER_ROOT = 160
+_MIN_STEPS = 1500
 
 
-def default_steps(num_images: int) -> int:
-    return math.ceil(min(max(_PASSES * num_images, _MIN_STEPS), _MAX_STEPS))
+def default_steps(num_images: int, images_a_step: int = 1) -> int:
+    return math.ceil(max(_IMAGES_PER_ROOT * math.sqrt(num_images) / images_a_step, _MIN_STEPS))
 
 
 def _replacing(settings: ConfigDict) -> dict:

@@ -19,7 +19,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.training = path, path / 'training'
         self.config, self.model = path / 'idnet.py', path / 'idnet.pth'
-        self._record = path / 'idnet.json'
+        self.log, self._record = path / 'retrofit.log', path / 'idnet.json'
 
     def last_checkpoint(self) -> Path | None:
         return next(filter(is_whole, periodic_checkpoints(self.training)), None)

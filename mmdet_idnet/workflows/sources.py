@@ -11,6 +11,7 @@ from mmengine.config import Config
 from mmengine.infer import BaseInferencer
 
 from ..checkpoints import is_whole
+from ..console import say
 from ..errors import InputError, blaming
 from ..files import replacing
 
@@ -82,7 +83,7 @@ def local_checkpoint(source: str) -> str:
     path = Path(torch.hub.get_dir()) / 'checkpoints' / folder / name
     # The zoo's names end in a hash of the content. Any other URL may hold new weights by now.
     if not (re.search(r'-[0-9a-f]{8}\.pth$', name) and is_whole(path)):
-        print(f'Downloading {source}', flush=True)
+        say(f'Downloading {source}')
         with blaming(f'{source} cannot be downloaded'):
             content = fileio.get(source)
         with replacing(path) as partial:

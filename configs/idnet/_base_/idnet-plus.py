@@ -1,7 +1,10 @@
 # IDNet+'s parts. A config adds them to its head, to its test settings and to `default_hooks`.
-idnet_plus_head = dict(rin=dict(type='SecondLookRIN'), loss_rin=dict(type='SecondLookLoss'))
+idnet_plus_head = dict(
+    rin=dict(type='SecondLookRIN', group_iou=0.85, trust=0.35, dense_head=True, dropout=0.15),
+    loss_rin=dict(type='SecondLookLoss', iou_power=2.0),
+)
 idnet_plus_test_cfg = dict(
-    nms=dict(_delete_=True, type='IDPP', gamma=4.0, across_classes=0.6),
+    nms=dict(_delete_=True, type='IDPP', gamma=3.0, across_classes=0.6),
     score_map=True,
     keep_stock_above=0.05,
 )
@@ -9,7 +12,7 @@ idnet_plus_hooks = dict(
     two_phase=dict(
         type='TwoPhaseHook',
         optim_wrapper=dict(
-            optimizer=dict(type='MuonAdamW', lr=2e-3, betas=(0.9, 0.99), weight_decay=0.05),
+            optimizer=dict(type='MuonAdamW', lr=1.5e-3, betas=(0.9, 0.99), weight_decay=0.1),
             clip_grad=dict(max_norm=2.0),
         ),
         param_scheduler=[dict(type='LinearLR', start_factor=0.02, end=50), dict(type='PolyLR')],

@@ -4,8 +4,8 @@ _base_ = './idnet-plus.py'
 retrofit_test_cfg = dict(_base_.idnet_plus_test_cfg, max_candidates=1000)
 
 two_phase = _base_.idnet_plus_hooks.two_phase
-# An image has hundreds of candidates, so more steps count for more than larger ones.
-two_phase.update(rin_begin=0, data=dict(batch_size=1))
+# Two images make an update. One at a time, they need no padding to a common size.
+two_phase.update(rin_begin=0, data=dict(batch_size=1), optim_wrapper=dict(accumulative_counts=2))
 
 # Top-level settings, which replace the detector's own: `globals().update(_base_.retrofit_run)`.
 retrofit_run = dict(

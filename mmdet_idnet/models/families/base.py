@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +10,12 @@ from mmdet.registry import MODELS
 from mmdet.structures import SampleList
 from mmdet.utils import InstanceList
 from mmengine.config import ConfigDict
-from mmengine.logging import print_log
 from mmengine.structures import InstanceData
 from torch import nn
 
+from ...console import notice
 from ...errors import InputError
-from ..candidates import clipped, rescaled, updated, upright
+from ..candidates import NO_NMS, clipped, rescaled, updated, upright
 from ..class_similarity import ClassSimilarity
 from ..composition import StockMixin
 from ..features import Features, Shape
@@ -42,6 +41,7 @@ class IDNetHead(StockMixin):
     key: str  # of the head, in a detector and in its config
     settings_path: tuple[str, ...]  # of its test settings, in the detector's config
     test_cfg: Any  # the stock head's
+    rows_are_proposals = False
 
     @classmethod
     def serves(cls, stock_head: type) -> bool:
@@ -122,36 +122,37 @@ class IDNetHead(StockMixin):
         return [part.class_similarity for part in parts if hasattr(part, 'class_similarity')]
 
     def unsuppressed_cfg(self, score_thr: float) -> ConfigDict:
-        """Test settings under which stock code keeps every candidate: mmcv then only sorts."""
+        """Test settings under which stock code keeps every candidate."""
         stock = {key: value for key, value in self.test_cfg.items() if key not in ADDED_KEYS}
-        return ConfigDict({**stock, 'nms': None, 'max_per_img': NO_LIMIT, 'score_thr': score_thr})
+        return ConfigDict({**stock, 'nms': NO_NMS, 'max_per_img': NO_LIMIT, 'score_thr': score_thr})
+
+    def _gathered(self, candidates: InstanceData) -> InstanceData:
+        settings, shortlist = self.settings, self.settings.shortlist(candidates)
+        shortlist = updated(shortlist, bboxes=upright(shortlist.bboxes))
+        return self.rin.gather(shortlist, settings.max_looks, settings.keep_stock_above or 1.0)
 
     def _run_rin(
         self, features: Features, candidates: InstanceList, metas: Sequence[dict]
     ) -> InstanceList:
         if not isinstance(features, Features):
             raise InputError(f"A RIN needs model.type='IDNet' to hand its features to {self.key}")
-        candidates = [updated(image, bboxes=upright(image.bboxes)) for image in candidates]
         return self.rin(features, candidates, [meta['img_shape'] for meta in metas])
 
     def look(
         self, features: Features, candidates: InstanceList, metas: Sequence[dict]
     ) -> InstanceList:
         """The RIN's view of each image's shortlist, clipped if the stock head clips."""
-        seen = self._run_rin(features, list(map(self.settings.shortlist, candidates)), metas)
+        seen = self._run_rin(features, list(map(self._gathered, candidates)), metas)
         if not self.clips_boxes:
             return seen
         return [clipped(image, meta['img_shape']) for image, meta in zip(seen, metas)]
 
     def rin_loss(self, features: Features, candidates: InstanceList, samples: SampleList) -> dict:
         """Phase 2: the RIN's losses, as means over the images."""
-        settings, targets = self.settings, list(map(Targets.of, samples))
-        chosen = [
-            self.loss_rin.sample(settings.shortlist(image), image_targets)
-            for image, image_targets in zip(candidates, targets)
-        ]
+        targets, limit = list(map(Targets.of, samples)), self.settings.max_per_img
+        chosen = list(map(self.loss_rin.sample, map(self._gathered, candidates), targets))
         outputs = self._run_rin(features, chosen, [sample.metainfo for sample in samples])
-        losses = [self.loss_rin(*image, settings.max_per_img) for image in zip(outputs, targets)]
+        losses = [self.loss_rin(*image, limit) for image in zip(outputs, targets)]
         return {key: torch.stack([image[key] for image in losses]).mean() for key in losses[0]}
 
     def select(self, candidates: InstanceData, selection: Selection) -> InstanceData:
@@ -171,6 +172,13 @@ class IDNetHead(StockMixin):
     def has_score_map(self) -> bool:
         return self.rin is not None and self.rin.score_map.is_fitted
 
+    @property
+    def count_threshold(self) -> float | None:
+        """The score from which the validation images were counted best, if it was found."""
+        mapped = self.has_score_map and self.settings.score_map
+        is_ours = mapped and self.settings.selection.with_rin
+        return self.rin.score_map.count_threshold if is_ours else None
+
     def detect(
         self, features: Features, candidates: InstanceList, metas: Sequence[dict], rescale: bool
     ) -> InstanceList:
@@ -188,11 +196,9 @@ class IDNetHead(StockMixin):
     def _warn_untrained(self) -> None:
         if not self._warned:
             self._warned = True
-            print_log(
+            notice(
                 'The RIN is untrained (phase 1, or a stock checkpoint), so these results are '
-                "the detector's own, with its NMS. Phase 2 or `mmdet-idnet retrofit` trains it.",
-                'current',
-                logging.WARNING,
+                "the detector's own, with its NMS. Phase 2 or `mmdet-idnet retrofit` trains it."
             )
 
 

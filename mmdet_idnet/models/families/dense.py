@@ -7,7 +7,7 @@ from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
 from torch import nn
 
-from ..candidates import NO_NMS, from_unsuppressed, rescaled
+from ..candidates import from_unsuppressed, rescaled
 from ..features import Features, Shape
 from .base import IDNetHead, as_results
 
@@ -33,7 +33,6 @@ class IDNetDenseHead(IDNetHead):
 
     def unsuppressed_cfg(self, score_thr: float) -> ConfigDict:
         cfg = super().unsuppressed_cfg(score_thr)
-        cfg.nms = NO_NMS
         cfg.min_bbox_size = -1  # it counts the original's pixels, so `_sized` applies it
         return cfg
 

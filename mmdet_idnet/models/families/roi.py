@@ -13,7 +13,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ..candidates import NO_NMS, from_unsuppressed
+from ..candidates import from_unsuppressed
 from ..features import Features, Shape
 from ..losses.phase_one import by_class, losses_with_score_loss
 from .base import IDNetHead, as_results
@@ -73,6 +73,10 @@ class IDNetRoIHead(IDNetHead):
         return all(getattr(type(self._last), s, None) is getattr(BBoxHead, s) for s in steps)
 
     @property
+    def rows_are_proposals(self) -> bool:  # type: ignore[override]
+        return self._scores_every_class
+
+    @property
     def class_count(self) -> int:
         return self._last.num_classes
 
@@ -93,7 +97,6 @@ class IDNetRoIHead(IDNetHead):
     ) -> InstanceList:
         """The stock `predict(*arguments)`, with `choose(candidates, rescale)` in place of NMS."""
         cfg, last = self.unsuppressed_cfg(score_thr), self._last
-        cfg.nms = NO_NMS
 
         def in_place_of_nms(
             rois: Sequence[Tensor],

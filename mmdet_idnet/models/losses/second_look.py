@@ -10,26 +10,18 @@ from torch import Tensor, nn
 from ...dpp import Selector, box_iou, conditional_variances, product_kernel
 from ...matching import COCO_THRESHOLDS, best_match, match, same_class_iou
 from ..candidates import best_candidates
-from .targets import Targets
+from .dense import dense_loss
+from .targets import Targets, balance, weighted_mean
 
 _MAX_PAIRED = 256  # candidates whose pairs the identity loss sees
 _MAX_PICKS = 300  # the selection loss factorises a matrix of this side
-
-
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum() / weights.sum().clamp(min=1e-6)
-
-
-def _balance(owner: Tensor) -> Tensor:
-    """Objects with few candidates are the hard ones: do not let the easy ones drown them."""
-    return torch.bincount(owner, minlength=1)[owner].float().rsqrt()
 
 
 def class_loss(log_probs: Tensor, boxes: Tensor, targets: Targets) -> Tensor:
     """Cross-entropy for the class of the object under each box, whatever the box's own label."""
     iou, owner = best_match(box_iou(boxes, targets.boxes))
     rows = (iou > 0.5).nonzero()[:, 0]
-    return _mean(-log_probs[rows, targets.labels[owner[rows]]], _balance(owner[rows]))
+    return weighted_mean(-log_probs[rows, targets.labels[owner[rows]]], balance(owner[rows]))
 
 
 def identity_loss(embeddings: Tensor, boxes: Tensor, true_boxes: Tensor) -> Tensor:
@@ -43,7 +35,9 @@ def identity_loss(embeddings: Tensor, boxes: Tensor, true_boxes: Tensor) -> Tens
     rows = rows[torch.randperm(len(rows))[:_MAX_PAIRED]]
     cosine = embeddings[rows] @ embeddings[rows].T
     same, overlap = owner[rows, None] == owner[rows], box_iou(boxes[rows], boxes[rows])
-    return _mean(1 - cosine, same) + _mean(cosine**2, overlap * (overlap > 0.2) * ~same)
+    return weighted_mean(1 - cosine, same) + weighted_mean(
+        cosine**2, overlap * (overlap > 0.2) * ~same
+    )
 
 
 @MODELS.register_module()
@@ -52,7 +46,9 @@ class SecondLookLoss(nn.Module):
 
     Args:
         min_iou: a candidate that overlaps an object of its class by more learns to fit it.
+        iou_power: it counts by that IoU to this power. Poor boxes are many, and teach little.
         max_candidates: the most of an image's best candidates to train on.
+        dense_weight: for a RIN that has a `dense_head`.
         gamma: of the selector that the selection loss runs.
     """
 
@@ -66,6 +62,8 @@ class SecondLookLoss(nn.Module):
         min_iou: float = 0.4,
         max_candidates: int = 4000,
         gamma: float = 2.0,
+        iou_power: float = 0.0,
+        dense_weight: float = 1.0,
     ) -> None:
         super().__init__()
         self.weights = dict(
@@ -74,8 +72,10 @@ class SecondLookLoss(nn.Module):
             loss_correction=box_weight,
             loss_identity=identity_weight,
             loss_selection=selection_weight,
+            loss_dense=dense_weight,
         )
         self.min_iou, self.max_candidates = min_iou, max_candidates
+        self.iou_power = iou_power
         self.selector = Selector(product_kernel(), gamma)
 
     def sample(self, candidates: InstanceData, targets: Targets) -> InstanceData:
@@ -83,12 +83,13 @@ class SecondLookLoss(nn.Module):
         return best_candidates(candidates, self.max_candidates)
 
     def forward(self, outputs: InstanceData, targets: Targets, max_num: int) -> dict[str, Tensor]:
+        dense = outputs.pop('dense', None)
         if len(targets.ignored_boxes):
             outputs = outputs[targets.counts(outputs.uncorrected)]
         labels = outputs.labels
         start, owner = best_match(same_class_iou(outputs.uncorrected, labels, *targets[:2]))
         near = (start > self.min_iou).nonzero()[:, 0]
-        share = _balance(owner[near])
+        share = balance(owner[near]) * start[near] ** self.iou_power
 
         quality = correction = outputs.logits.new_zeros(())
         looks = (
@@ -102,7 +103,7 @@ class SecondLookLoss(nn.Module):
                 total = F.binary_cross_entropy_with_logits(logits, passed, reduction='sum')
                 quality = quality + weight * total / max(len(labels), 1)
                 misfit = giou_loss(boxes[near], targets.boxes[owner[near]], reduction='none')
-                correction = correction + weight * _mean(misfit, share)
+                correction = correction + weight * weighted_mean(misfit, share)
             losses = dict(
                 loss_quality=quality,
                 loss_class=class_loss(outputs.class_log_probs, outputs.uncorrected, targets),
@@ -110,12 +111,15 @@ class SecondLookLoss(nn.Module):
                 loss_identity=identity_loss(outputs.embeddings, boxes.detach(), targets.boxes),
                 loss_selection=self._selection_loss(outputs, iou, max_num),
             )
+            if dense is not None:  # the same (map, stride) comes with each candidate
+                losses['loss_dense'] = dense_loss(*dense[0], targets) if dense else 0 * quality
         return {key: self.weights[key] * value for key, value in losses.items()}
 
     def _selection_loss(self, outputs: InstanceData, iou: Tensor, max_num: int) -> Tensor:
         """Cross-entropy between each pick's gain and the share of thresholds at which it is a true
         positive. With the picks in greedy order, d^2 is a Cholesky pivot, and so differentiable."""
-        boxes, scores, embeddings = outputs.bboxes.detach(), outputs.scores, outputs.embeddings
+        boxes, embeddings = outputs.bboxes.detach(), outputs.embeddings
+        scores = outputs.logits.detach().sigmoid()
         total = boxes.sum() + scores.sum() + embeddings.sum()
         if not total.isfinite():  # half precision overflowed: the gradient scaler skips this step
             return total
@@ -126,7 +130,7 @@ class SecondLookLoss(nn.Module):
         )
         variances = conditional_variances(similarity + 1e-4 * torch.eye(len(picks)).to(similarity))
         # Only the embeddings learn here: this loss is too noisy to help the quality.
-        gains = scores[picks].detach() * variances.float() ** self.selector.gamma
+        gains = scores[picks] * variances.float() ** self.selector.gamma
         hits = (match(iou[picks].cpu().numpy(), COCO_THRESHOLDS) >= 0).mean(0)
         loss = F.binary_cross_entropy(
             gains.clamp(1e-6, 1 - 1e-6), gains.new_tensor(hits), reduction='sum'

@@ -2,12 +2,22 @@
 
 from typing import NamedTuple
 
+import torch
 from mmdet.structures import DetDataSample
 from mmdet.structures.bbox import get_box_tensor
 from torch import Tensor
 
 from ...dpp.overlap import box_iou
 from ...matching import best_match, ignored_share
+
+
+def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.sum().clamp(min=1e-6)
+
+
+def balance(owner: Tensor) -> Tensor:
+    """Objects with few candidates are the hard ones: do not let the easy ones drown them."""
+    return torch.bincount(owner, minlength=1)[owner].float().rsqrt()
 
 
 class Targets(NamedTuple):

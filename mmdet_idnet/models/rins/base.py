@@ -2,6 +2,7 @@
 
 import torch
 from mmengine.model import BaseModule
+from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...errors import InputError
@@ -22,6 +23,10 @@ class BaseRIN(BaseModule):
         # Saved with the weights, because inference runs no hooks and loads non-strictly.
         self.register_buffer('trained', torch.tensor(False))
         self.score_map = ScoreMap()
+
+    def gather(self, candidates: InstanceData, count: int, floor: float) -> InstanceData:
+        """What it will look at. If it thins them, `count` stay, or all that score over `floor`."""
+        return candidates
 
     def misfit(self, state_dict: dict, prefix: str) -> str | None:
         """How a checkpoint's trained RIN differs from this one, if it has one and it does."""

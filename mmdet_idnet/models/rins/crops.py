@@ -12,15 +12,15 @@ def crop(feature_map: Tensor, boxes: Tensor, stride: int, size: int, context: fl
     """
     height, width = feature_map.shape[1:]
     steps = ((torch.arange(size, device=boxes.device) + 0.5) / size - 0.5) * context
-    offsets = torch.cartesian_prod(steps, steps).flip(1)
+    offsets = torch.stack([steps.repeat(size), steps[:, None].expand(size, size).flatten()], 1)
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
     points = centres + offsets[:, None] * sides
     if torch.are_deterministic_algorithms_enabled():
         samples = _sample_by_index(feature_map.float(), points / stride - 0.5)
     else:
-        grid = points * boxes.new_tensor([2 / (stride * width), 2 / (stride * height)]) - 1
+        grid = torch.stack([points[..., 0] / width, points[..., 1] / height], -1) * (2 / stride) - 1
         samples = F.grid_sample(feature_map[None].float(), grid[None], align_corners=False)[0]
-    return samples.flatten(0, 1).T  # a view, which a linear layer reads with no copy
+    return samples.flatten(0, 1).t()  # a view, which a linear layer reads with no copy
 
 
 def _sample_by_index(feature_map: Tensor, points: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ class CoarseMap(nn.Module):
 
     channels, crop_size = 32, 7
 
-    def __init__(self, shapes: Features[Shape], width: int) -> None:
+    def __init__(self, shapes: Features[Shape], width: int, dropout: float) -> None:
         super().__init__()
         every = (*shapes.backbone, *shapes.neck)
         self.used = [index for index, shape in enumerate(every) if 8 <= shape.stride <= 16]
@@ -34,12 +34,15 @@ class CoarseMap(nn.Module):
         self.stride = every[self.used[0]].stride
         self.factors = [every[index].stride // self.stride for index in self.used[1:]]
         self.laterals = nn.ModuleList(_Conv(every[i].channels, width, 1) for i in self.used)
+        self.dropout = nn.Dropout2d(dropout)
         self.tower = nn.ModuleList(_Conv(width, width, 3) for _ in range(2))
         self.out = nn.Conv2d(width, self.channels, 1)
 
-    def forward(self, features: Features) -> Tensor:
+    def forward(self, features: Features) -> tuple[Tensor, Tensor]:
+        """The map to crop, and the wider one before it."""
         every = (*features.backbone[: self.from_backbone], *features.neck)
-        x, *others = (lateral(every[index]) for lateral, index in zip(self.laterals, self.used))
+        pairs = zip(self.laterals, self.used)
+        x, *others = (self.dropout(lateral(every[index])) for lateral, index in pairs)
         for other, factor in zip(others, self.factors):
             if factor > 1:
                 other = F.interpolate(other, scale_factor=factor, mode='bilinear')
@@ -47,7 +50,8 @@ class CoarseMap(nn.Module):
             x = x + F.pad(other, (0, x.shape[3] - other.shape[3], 0, x.shape[2] - other.shape[2]))
         for convolution in self.tower:
             x = x + convolution(x.relu())
-        return self.out(x.relu())
+        x = x.relu()
+        return self.out(x), x
 
 
 class FineMap(nn.Module):

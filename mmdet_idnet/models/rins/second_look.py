@@ -1,19 +1,22 @@
 """IDNet+'s RIN: a second look at each candidate, first alone and then among its neighbours."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
 from mmdet.registry import MODELS
 from mmdet.utils import InstanceList
+from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from ..candidates import updated
+from ...errors import InputError
+from ..candidates import logit, updated
 from ..features import Features, Shape
 from .base import BaseRIN
 from .crops import crop
+from .groups import leaders_of, voted
 from .maps import CoarseMap, FineMap
-from .neighbours import STATISTICS, summarize
+from .neighbours import STATISTICS, sides_of, summarize
 
 _CONTEXT = 1.2  # a crop shows a margin, so that the box can grow
 _MESSAGE = 48  # channels that a candidate shares with its neighbours
@@ -22,10 +25,6 @@ _GEOMETRY = 9  # three measures of confidence, the offset from the prior, and th
 
 def _mlp(before: int, hidden: int, after: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(before, hidden), nn.ReLU(), nn.Linear(hidden, after))
-
-
-def _sides(boxes: Tensor) -> Tensor:
-    return (boxes[:, 2:] - boxes[:, :2]).clamp(min=1).repeat(1, 2)
 
 
 class _Readout(nn.Linear):
@@ -41,16 +40,24 @@ class _Readout(nn.Linear):
         out = super().forward(x).float()
         # Each side moves by less than half the box, so a box never turns inside out.
         shift = 0.45 * torch.tanh(out[:, 1:5] / 4.5) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-        return logits / 2 - 1 + out[:, 0], boxes + shift, F.normalize(out[:, 5:], dim=1)
+        return logits / 2 - 1 + out[:, 0], boxes + shift, out[:, 5:]
 
 
 @MODELS.register_module()
 class SecondLookRIN(BaseRIN):
     """Predicts each candidate's quality, a corrected box and an identity.
 
-    Quality, the new score, is the share of the IoU thresholds 0.5:0.95 that the box will pass.
+    Quality is the share of the IoU thresholds 0.5:0.95 that the box will pass.
     For the loss, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
     the first look's `first_logits` and `first_bboxes`.
+
+    Args:
+        group_iou: candidates that overlap a better one by more get no look, and only vote on its
+            box. With None, each gets a look.
+        trust: the new score is quality^(1 - trust) * the detector's score^trust. It may be changed
+            after training.
+        dropout: of whole channels. The detector's features fit its training images too well.
+        dense_head: in training, also give `dense`: the output that `dense_loss` needs.
     """
 
     rescores = True
@@ -62,17 +69,27 @@ class SecondLookRIN(BaseRIN):
         map_channels: int = 64,
         hidden_channels: int = 192,
         embed_channels: int = 16,
+        group_iou: float | None = None,
+        trust: float = 0.0,
+        dense_head: bool = False,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        self.maps = nn.ModuleList([CoarseMap(shapes, map_channels)])
+        if not 0 <= trust <= 1 or not 0 < (1 if group_iou is None else group_iou) <= 1:
+            raise InputError(f'trust ({trust}) and group_iou ({group_iou}) must lie in 0 to 1')
+        self.group_iou, self.trust = group_iou, trust
+        self.maps = nn.ModuleList([CoarseMap(shapes, map_channels, dropout)])
         if FineMap.source(shapes) is not None:
             self.maps.append(FineMap(shapes))
         self.from_crops = nn.ModuleList(
             nn.Linear(source.channels * source.crop_size**2, hidden_channels)
             for source in self.maps
         )
+        self.dense = nn.Conv2d(map_channels, 4 + num_classes, 1) if dense_head else None
+        if self.dense is not None:
+            nn.init.constant_(self.dense.bias[4:], -3)  # few pixels lie on a centre
         self.classifier = nn.Linear(hidden_channels, num_classes)
-        self.from_geometry = _mlp(_GEOMETRY, 64, hidden_channels)
+        self.from_geometry = _mlp(_GEOMETRY + STATISTICS * bool(group_iou), 64, hidden_channels)
         self.from_class = nn.Embedding(num_classes, hidden_channels)
         nn.init.normal_(self.from_class.weight, std=0.1)
         self.alone = nn.Sequential(nn.LayerNorm(hidden_channels), _mlp(*[hidden_channels] * 3))
@@ -85,54 +102,83 @@ class SecondLookRIN(BaseRIN):
         self.norm = nn.LayerNorm(hidden_channels)
         self.readout = _Readout(hidden_channels, embed_channels)
 
-    def _appearance(self, features: Features, boxes: Sequence[Tensor]) -> Tensor:
-        parts = []
-        for source, linear in zip(self.maps, self.from_crops):
-            pairs = zip(source(features), boxes)
-            crops = (crop(*pair, source.stride, source.crop_size, _CONTEXT) for pair in pairs)
-            parts.append(torch.cat([linear(image_crops) for image_crops in crops]))
-        return sum(parts)
+    def gather(self, candidates: InstanceData, count: int, floor: float) -> InstanceData:
+        if self.group_iou is None:
+            return candidates
+        columns = candidates.bboxes, candidates.scores, candidates.labels
+        leaders = leaders_of(*columns, self.group_iou)
+        if len(leaders) > count:
+            leaders = leaders[: max(count, int((candidates.scores[leaders] > floor).sum()))]
+        boxes, votes = voted(*columns, leaders)
+        return updated(candidates[leaders], bboxes=boxes, votes=votes)
 
     def forward(
         self, features: Features, candidates: InstanceList, image_shapes: Sequence[tuple]
     ) -> InstanceList:
         sizes = [len(image) for image in candidates]
-        boxes, scores, labels, priors, foreground = (
-            torch.cat([image[key] for image in candidates])
-            for key in ('bboxes', 'scores', 'labels', 'priors', 'foreground')
-        )
-        # The factors below bring each input to about unit size; 48 px is a typical object's side.
-        x = self._appearance(features, boxes.split(sizes))
+        joined = {key: torch.cat([image[key] for image in candidates]) for key in self.inputs}
+        maps, wide = self.maps_of(features)
+        fields = self.look(maps, joined, lambda column: column.split(sizes))
+        per_image = zip(*(value.split(sizes) for value in fields.values()))
+        seen = [updated(old, **dict(zip(fields, new))) for old, new in zip(candidates, per_image)]
+        if self.training and self.dense is not None:
+            for image, output in zip(seen, self.dense(wide)):
+                image.dense = [(output, self.maps[0].stride)] * len(image)
+        return seen
+
+    @property
+    def inputs(self) -> list[str]:
+        votes = ['votes'] * bool(self.group_iou)
+        return ['bboxes', 'scores', 'labels', 'priors', 'foreground', *votes]
+
+    def maps_of(self, features: Features) -> tuple[list[Tensor], Tensor]:
+        """The maps to crop, and the wider one that the first was made from."""
+        (coarse, wide), *fine = (source(features) for source in self.maps)
+        return [coarse, *fine], wide
+
+    def _appearance(self, maps: list[Tensor], boxes: Sequence[Tensor]) -> Tensor:
+        parts = []
+        for source, batch, linear in zip(self.maps, maps, self.from_crops):
+            pairs = zip(batch.unbind(), boxes)
+            crops = (crop(*pair, source.stride, source.crop_size, _CONTEXT) for pair in pairs)
+            parts.append(torch.cat([linear(image_crops) for image_crops in crops]))
+        return sum(parts)
+
+    def look(
+        self,
+        maps: list[Tensor],
+        columns: Mapping[str, Tensor],
+        by_image: Callable[[Tensor], Sequence[Tensor]],
+    ) -> dict[str, Tensor]:
+        """On the `inputs` of a whole batch, in plain tensors, so that it can be traced."""
+        boxes, scores, labels, priors, foreground, *votes = (columns[key] for key in self.inputs)
+        x = self._appearance(maps, by_image(boxes))
         # A second opinion on the class, from the crops alone, joins the box head's logit.
-        class_log_probs = self.classifier(F.layer_norm(x, x.shape[1:])).float().log_softmax(1)
-        logits, sides = torch.logit(scores, 1e-4), _sides(boxes)
+        plain = F.layer_norm(x, self.norm.normalized_shape)
+        class_log_probs = self.classifier(plain).float().log_softmax(1)
+        # The factors below bring each input to about unit size; 48 px is a typical object's side.
+        logits, sides = logit(scores, 1e-4), sides_of(boxes)
         confidence = torch.stack([logits / 3, scores, foreground], 1)
         geometry = [5 * ((priors - boxes) / sides).clamp(-2, 2), (sides[:, :2] / 48).log()]
-        x = x + self.from_geometry(torch.cat([confidence, *geometry], 1)) + self.from_class(labels)
+        x = x + self.from_geometry(torch.cat([confidence, *geometry, *votes], 1))
+        x = x + self.from_class(labels)
         logits = logits + class_log_probs.gather(1, labels[:, None])[:, 0]
         x = x + self.alone(x)
         normed = self.first_norm(x)
         first_logits, first_boxes, _ = self.first_readout(normed, boxes, logits)
 
         seen = self.message(normed), first_boxes.detach(), first_logits.detach().sigmoid(), labels
-        heard = torch.cat(
-            [summarize(*image) for image in zip(*(part.split(sizes) for part in seen))]
-        )
+        heard = torch.cat([summarize(*image) for image in zip(*map(by_image, seen))])
         guess = torch.cat([first_logits[:, None] / 2, 10 * (first_boxes - boxes) / sides], 1)
         x = x + self.among(torch.cat([normed, guess.detach(), heard], 1))
         logits, corrected, embeddings = self.readout(self.norm(x), boxes, logits)
-
-        fields = dict(
+        return dict(
             bboxes=corrected,
-            scores=logits.sigmoid(),
-            embeddings=embeddings,
+            scores=logits.sigmoid() ** (1 - self.trust) * scores**self.trust,
+            embeddings=F.normalize(embeddings, dim=1),
             logits=logits,
             first_logits=first_logits,
             first_bboxes=first_boxes,
             uncorrected=boxes,
             class_log_probs=class_log_probs,
         )
-        per_image = zip(*(value.split(sizes) for value in fields.values()))
-        return [
-            updated(image, **dict(zip(fields, new))) for image, new in zip(candidates, per_image)
-        ]

@@ -1,0 +1,42 @@
+"""Batches for inference, loaded ahead of a device that would otherwise wait."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from ..errors import InputError
+
+Item, Result = TypeVar('Item'), TypeVar('Result')
+
+
+class Batching(NamedTuple):
+    size: int = 1
+    workers: int = 0
+
+    @classmethod
+    def on(cls, device: object, size: int | None = None) -> 'Batching':
+        """A CPU is as fast on one image at a time, and has no core to spare for loading."""
+        if size is not None and size < 1:
+            raise InputError(f'--batch-size must be at least 1, not {size}')
+        return cls(size or 1, 0) if str(device).startswith('cpu') else cls(size or 8, 4)
+
+    def loaded(self, load: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """`map`, with a bounded number of results made ahead. Decoders release the GIL."""
+        if not self.workers:
+            yield from map(load, items)
+            return
+        with ThreadPoolExecutor(self.workers) as pool:
+            pending: collections.deque = collections.deque()
+            for item in items:
+                pending.append(pool.submit(load, item))
+                if len(pending) > 2 * max(self.size, self.workers):
+                    yield pending.popleft().result()
+            yield from (future.result() for future in pending)
+
+    def grouped(self, packed: Iterable[dict]) -> Iterator[list[dict]]:
+        """Only images of one size share a batch: padding would change their detections."""
+        for _, alike in itertools.groupby(packed, lambda image: image['inputs'].shape):
+            while batch := list(itertools.islice(alike, self.size)):
+                yield batch

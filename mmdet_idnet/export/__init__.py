@@ -1,0 +1,4 @@
+"""One ONNX graph for the detector, the second look, selection and the score map.
+
+Only `onnx_file` and `runtime` need the `export` extra.
+"""

@@ -1,0 +1,135 @@
+"""What follows the detector's trunk, for one image, in a form that can be traced."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from ..errors import InputError
+from ..models import IDNet, SecondLookRIN
+from ..models.candidates import upright
+from ..models.families.tracing import Columns, Suppress, tracer_of
+from ..models.features import Features
+from ..models.rins.groups import voted
+from ..models.score_map import apply_table
+from .selector import is_exportable, select
+
+MAX_CANDIDATES = 12_000  # the graph holds their matrices whole, at 600 MB each
+_UNLIMITED_ROWS = 1000  # of the output, for a model with no max_per_img
+
+
+def _take(columns: Columns, rows: Tensor) -> Columns:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def _leading(columns: Columns, count: Tensor) -> Columns:
+    """At least one row stays, so that no layer gets an empty batch. It may score 0."""
+    return _take(columns, torch.arange(count.clamp(min=1)))
+
+
+class Trunk(nn.Module):
+    """A batch of images to the detector's maps, as a flat list."""
+
+    def __init__(self, model: IDNet) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        features = self.model.extract_feat(images)
+        self.layout = len(features), features.stem is not None
+        return (*features, *[features.stem] * self.layout[1], *features.backbone)
+
+    def features(self, maps: list[Tensor]) -> Features:
+        levels, has_stem = self.layout
+        return Features(
+            maps[:levels], maps[levels] if has_stem else None, maps[levels + has_stem :]
+        )
+
+
+class Detect(nn.Module):
+    """An image and its maps, with no batch axis, to (K, 5) boxes with scores and (K,) labels."""
+
+    def __init__(self, trunk: Trunk, suppress: Suppress) -> None:
+        super().__init__()
+        self.trunk, self.suppress, self.tracer = trunk, suppress, tracer_of(trunk.model)
+        head, settings = trunk.model.head, trunk.model.head.settings
+        selection = settings.selection
+        self.rows = settings.max_per_img if settings.max_per_img > 0 else _UNLIMITED_ROWS
+        is_nms = selection.is_stock and selection.nms.get('type', 'nms') == 'nms'
+        is_ours = selection.is_dpp and selection.with_rin and isinstance(head.rin, SecondLookRIN)
+        if not is_nms and not (is_ours and is_exportable(selection.post_process.selector)):  # type: ignore[attr-defined]
+            raise InputError(
+                f'The post-process {selection.nms} cannot be exported: only IDNet+ as `retrofit` '
+                'writes it can, and plain NMS'
+            )
+        if is_ours and settings.max_candidates > MAX_CANDIDATES:
+            raise InputError(
+                f'max_candidates is {settings.max_candidates:,}, and export takes at most '
+                f'{MAX_CANDIDATES:,}. Lower it with --cfg-options.'
+            )
+
+    def _size(self, image: Tensor) -> Tensor:
+        """(width, height) without the padding, which the stock heads keep their boxes out of."""
+        padding = self.trunk.model.data_preprocessor.pad_value
+        drawn = (image[0] - padding).abs()
+        ends = (drawn.max(axis).values.sign() for axis in (0, 1))
+        return torch.stack([(end * (1 + torch.arange(end.shape[0]))).max() for end in ends])
+
+    def _kept(self, columns: Columns, nms: dict, most: int) -> Tensor:
+        boxes = columns['bboxes']
+        if not nms.get('class_agnostic'):
+            boxes = boxes + (columns['labels'] * (boxes.max() - boxes.min() + 1))[:, None]
+        return self.suppress(boxes, columns['scores'], nms['iou_threshold'], most)
+
+    def _shortlist(self, columns: Columns) -> Columns:
+        """`HeadSettings.shortlist`, best first."""
+        settings = self.trunk.model.head.settings
+        best = columns['scores'].topk(4 * settings.max_candidates)
+        columns = _leading(_take(columns, best.indices), (best.values > 0).sum())
+        scores = columns['scores']
+        wanted = torch.arange(scores.shape[0]) < settings.max_candidates
+        if settings.keep_stock_above is not None and 'iou_threshold' in settings.stock.nms:
+            confident = dict(columns, scores=scores * (scores > settings.keep_stock_above))
+            detected = self._kept(confident, settings.stock.nms, self.rows)
+            wanted = wanted | (torch.zeros_like(scores).scatter(0, detected, 1.0) > 0)
+        return _take(columns, wanted.nonzero()[:, 0])
+
+    def _gathered(self, columns: Columns) -> Columns:
+        """`SecondLookRIN.gather`."""
+        head, scores = self.trunk.model.head, columns['scores']
+        columns = dict(columns, bboxes=upright(columns['bboxes']))
+        if head.rin.group_iou is None:
+            return columns
+        every = dict(columns, scores=scores + 1e-30)  # a lone row that scores 0 must stay
+        leaders = self._kept(every, dict(iou_threshold=head.rin.group_iou), 2 * MAX_CANDIDATES)
+        early = torch.arange(leaders.shape[0]) < head.settings.max_looks
+        leaders = leaders[early | (scores[leaders] > (head.settings.keep_stock_above or 1.0))]
+        boxes, votes = voted(columns['bboxes'], scores, columns['labels'], leaders)
+        return dict(_take(columns, leaders), bboxes=boxes, votes=votes)
+
+    def _second_look(self, features: Features, columns: Columns, size: Tensor) -> Columns:
+        head, columns = self.trunk.model.head, self._gathered(self._shortlist(columns))
+        settings, maps = head.settings, head.rin.maps_of(features)[0]
+        seen = head.rin.look(maps, columns, lambda column: [column])
+        boxes, labels = seen['bboxes'], columns['labels']
+        if head.clips_boxes:
+            boxes = boxes.clamp(min=0).minimum(size.repeat(2))
+        offered = boxes, seen['scores'] * (columns['scores'] > 0), labels, seen['embeddings']
+        picks, scores = select(settings.selection.post_process.selector, offered, self.rows)
+        if settings.score_map and head.has_score_map:
+            table = head.rin.score_map.table(settings.selection, settings.max_per_img)
+            scores = apply_table(table, scores, labels[picks])
+            scores = scores * (scores > settings.score_thr)
+        return dict(bboxes=boxes[picks], scores=scores, labels=labels[picks])
+
+    def forward(self, image: Tensor, *maps: Tensor) -> tuple[Tensor, Tensor]:
+        model, features = self.trunk.model, self.trunk.features([level[None] for level in maps])
+        size, selection = self._size(image), model.head.settings.selection
+        found = self.tracer(model, features, size, self.suppress)
+        if selection.is_stock:
+            found = _take(found, self._kept(found, selection.nms, self.rows))
+        else:
+            found = self._second_look(features, found, size)
+        table = torch.cat([found['bboxes'], found['labels'][:, None], found['scores'][:, None]], 1)
+        table = F.pad(table * (table[:, 5:] > 0), (0, 0, 0, self.rows))
+        table = table[table[:, 5].topk(self.rows).indices]
+        return torch.cat([table[:, :4], table[:, 5:]], 1), table[:, 4].long()

@@ -1,0 +1,86 @@
+"""Traces a model under MMDeploy's rewriters, and joins the two graphs into one ONNX model."""
+
+import io
+from collections.abc import Sequence
+
+import mmdeploy.mmcv  # noqa: F401  each of these imports registers rewriters
+import mmdeploy.pytorch  # noqa: F401
+import onnx
+import torch
+from mmdeploy.codebase.mmdet.deploy import MMDetection
+from mmdeploy.core import RewriterContext
+from mmdeploy.mmcv.ops import ONNXNMSop
+from mmengine.config import Config
+from onnx import helper
+from torch import Tensor, nn
+
+from ..models import IDNet
+from .graph import Detect, Trunk
+
+OPSET = 17  # the first with LayerNormalization
+_FREE = {0: 'batch', 2: 'height', 3: 'width'}
+
+
+def _suppress(boxes: Tensor, scores: Tensor, iou: float, most: int) -> Tensor:
+    """Scores of 0 are left out."""
+    return ONNXNMSop.apply(boxes[None], scores[None, None], most, iou, 0.0)[:, 2]
+
+
+def _traced(
+    module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]
+) -> onnx.ModelProto:
+    axes = {
+        name: {axis - 4 + x.ndim: f'{name}_{axis}' for axis in _FREE if axis or x.ndim == 4}
+        for name, x in inputs.items()
+    }
+    names = dict(input_names=list(inputs), output_names=list(outputs))
+    settings = dict(names, dynamic_axes=axes, opset_version=OPSET)
+    cfg = dict(onnx_config=dict(settings, type='onnx'), backend_config=dict(type='onnxruntime'))
+    file = io.BytesIO()
+    with RewriterContext(Config(cfg), backend='onnxruntime', opset=OPSET), torch.no_grad():
+        torch.onnx.export(module.eval(), tuple(inputs.values()), file, **settings)
+    return onnx.load_from_string(file.getvalue())
+
+
+def _rename(graph: onnx.GraphProto, prefix: str) -> None:
+    """A graph inside another may repeat none of its names."""
+    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info, *graph.node):
+        value.name = prefix + value.name
+    for node in graph.node:
+        for names in (node.input, node.output):
+            names[:] = [name and prefix + name for name in names]
+        for attribute in node.attribute:
+            if attribute.type == onnx.AttributeProto.GRAPH:
+                _rename(attribute.g, prefix)
+
+
+def onnx_model(model: IDNet, example: Tensor, metadata: dict[str, str]) -> onnx.ModelProto:
+    """The trunk runs on the whole batch. The rest runs on each image, as the body of a Scan,
+    since each has its own number of candidates. `example` is a batch of one."""
+    MMDetection.register_deploy_modules()
+    trunk = Trunk(model)
+    detect = Detect(trunk, _suppress)
+    with torch.no_grad():
+        # Equal maps would be traced as one, and a map that nothing reads as none.
+        maps = {f'map{number}': level[0].clone() for number, level in enumerate(trunk(example))}
+    whole = _traced(trunk, dict(input=example), list(maps))
+    body = _traced(detect, dict(input=example[0], **maps), ['dets', 'labels']).graph
+    scanned = [value.name for value in body.input]
+    _rename(body, 'image/')
+    scan = helper.make_node(
+        'Scan', scanned, ['dets', 'labels'], body=body, num_scan_inputs=len(scanned)
+    )
+
+    graph, kinds = whole.graph, onnx.TensorProto
+    shapes = {'dets': (kinds.FLOAT, [detect.rows, 5]), 'labels': (kinds.INT64, [detect.rows])}
+    graph.node.append(scan)
+    del graph.output[:], scan.attribute[:]
+    inner = graph.node[-1].attribute[0].g
+    for output, (name, (kind, shape)) in zip(inner.output, shapes.items()):
+        output.CopyFrom(helper.make_tensor_value_info(output.name, kind, shape))
+        graph.output.append(helper.make_tensor_value_info(name, kind, ['batch', *shape]))
+    for axis, name in _FREE.items():
+        graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    helper.set_model_props(whole, metadata)
+    onnx.checker.check_model(whole)
+    return whole

@@ -1,0 +1,72 @@
+"""RoIAlign for a frozen detector on a CPU, where mmcv's takes most of a training step."""
+
+import math
+
+import numba
+import numpy as np
+import torch
+from mmcv.ops import RoIAlign
+from torch import Tensor, nn
+
+
+@numba.njit(cache=True, fastmath=True, error_model='numpy', nogil=True)
+def _taps(start: float, side: float, bins: int, ratio: int, size: int) -> tuple:
+    """Along one axis: each bin's (bins, size) weights on the pixels, and where they are not 0."""
+    weights, spans = np.zeros((bins, size + 1), np.float32), np.zeros((bins, 2), np.int64)
+    samples = ratio if ratio > 0 else math.ceil(side / bins)
+    for index in range(bins):
+        first, last = size, 0
+        for sample in range(samples):
+            place = start + (index + (sample + 0.5) / samples) * side / bins
+            if -1 <= place <= size:
+                place = min(max(place, 0), size - 1)
+                pixel = int(place)
+                weights[index, pixel] += (pixel + 1 - place) / samples
+                weights[index, pixel + 1] += (place - pixel) / samples
+                first, last = min(first, pixel), pixel + 2
+        spans[index] = first, min(last, size)
+    return weights, spans
+
+
+@numba.njit(cache=True, fastmath=True, error_model='numpy', nogil=True)
+def _pool(maps: np.ndarray, rois: np.ndarray, scale: float, ratio: int, out: np.ndarray) -> None:
+    """`maps` and `out` have their channels last, so that the innermost loop vectorises."""
+    for number in range(len(rois)):
+        image = maps[int(rois[number, 0])]
+        x1, y1, x2, y2 = rois[number, 1:] * scale - 0.5
+        down, rows = _taps(y1, y2 - y1, out.shape[1], ratio, image.shape[0])
+        across, columns = _taps(x1, x2 - x1, out.shape[2], ratio, image.shape[1])
+        for i, j in np.ndindex(out.shape[1], out.shape[2]):
+            for y in range(rows[i, 0], rows[i, 1]):
+                for x in range(columns[j, 0], columns[j, 1]):
+                    weight = down[i, y] * across[j, x]
+                    if weight != 0:
+                        for channel in range(image.shape[2]):
+                            out[number, i, j, channel] += weight * image[y, x, channel]
+
+
+class QuickRoIAlign(RoIAlign):
+    """The same values, several times faster, where no gradient is needed."""
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        usual = self.aligned and self.pool_mode == 'avg' and input.dtype == torch.float32
+        if not usual or input.device.type != 'cpu' or input.requires_grad:
+            return super().forward(input, rois)
+        out = input.new_zeros(len(rois), *self.output_size, input.shape[1])
+        maps, boxes = input.permute(0, 2, 3, 1).contiguous(), rois.detach().float().contiguous()
+        _pool(maps.numpy(), boxes.numpy(), self.spatial_scale, self.sampling_ratio, out.numpy())
+        return out.permute(0, 3, 1, 2).contiguous()
+
+
+def use_quick_pooling(model: nn.Module) -> None:
+    for parent in list(model.modules()):
+        for name, layer in list(parent.named_children()):
+            if type(layer) is RoIAlign:
+                settings = (
+                    'output_size',
+                    'spatial_scale',
+                    'sampling_ratio',
+                    'pool_mode',
+                    'aligned',
+                )
+                setattr(parent, name, QuickRoIAlign(*(getattr(layer, key) for key in settings)))

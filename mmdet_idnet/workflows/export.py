@@ -1,0 +1,132 @@
+"""Writes a model as one ONNX file, and checks that file against torch on real images."""
+
+import copy
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.config import Config
+from mmengine.dataset import pseudo_collate
+from mmengine.structures import InstanceData
+
+from ..console import log_to, progress, say
+from ..datasets.checks import build_dataset
+from ..datasets.media import open_source
+from ..datasets.pipelines import inference_dataset
+from ..errors import InputError, blaming
+from ..files import replacing
+from ..models.candidates import rescaled
+from ..models.conversion import as_idnet
+from ..models.families.tracing import tracer_of
+from ..models.parity import agreement
+from .deployed import Deployed, load_deployed
+from .predict import packer
+
+IMAGES = 10
+# Rounding can decide a tie the other way, which moves a few neighbours' scores a little.
+_MIN_AGREEMENT, _PIXELS, _SCORE = 0.9, 0.5, 0.02
+
+
+def _images(cfg: Config, source: Path | None) -> list[dict]:
+    if source is not None:
+        frames = zip(range(IMAGES), open_source(source, source / '.none'))
+        packed = [packer(cfg)(frame) for _, frame in frames]
+        for error in (image for image in packed if isinstance(image, InputError)):
+            raise error
+        return [{key: image[key] for key in ('inputs', 'data_samples')} for image in packed]  # type: ignore[index]
+    with blaming('The test images, on which the file is checked, cannot be read. Pass --images'):
+        dataset = build_dataset((cfg.get('test_dataloader') or cfg.val_dataloader).dataset)
+        step = max(len(dataset) // IMAGES, 1)
+        return [dataset[index] for index in range(0, len(dataset), step)[:IMAGES]]
+
+
+def metadata_of(deployed: Deployed) -> dict[str, str]:
+    """Each value is JSON."""
+    prepare = deployed.model.data_preprocessor
+    steps = [dict(step) for step in inference_dataset(deployed.cfg)['pipeline']]
+    resize = next((step for step in steps if step['type'].endswith('Resize')), {})
+    pad = next((step for step in steps if step['type'].endswith('Pad')), None)
+    normalises = prepare._enable_normalize
+    preprocessing = dict(
+        scale=resize.get('scale'),
+        keep_ratio=resize.get('keep_ratio', False),
+        pad=pad,
+        to_rgb=bool(prepare._channel_conversion),
+        mean=prepare.mean.flatten().tolist() if normalises else [0.0],
+        std=prepare.std.flatten().tolist() if normalises else [1.0],
+        pad_size_divisor=prepare.pad_size_divisor,
+        pad_value=prepare.pad_value,
+        pipeline=[step for step in steps if not step['type'].endswith('Annotations')],
+    )
+    values = dict(classes=deployed.classes, count_threshold=deployed.threshold)
+    return {
+        key: json.dumps(value) for key, value in dict(values, preprocessing=preprocessing).items()
+    }
+
+
+def run_onnx(session: Any, model: Any, image: dict) -> InstanceData:
+    """The detections of an ONNX Runtime session on a packed image, as `model` would give them."""
+    data = model.data_preprocessor(pseudo_collate([copy.deepcopy(image)]), False)
+    (dets,), (labels,) = map(
+        torch.from_numpy, session.run(None, dict(input=data['inputs'].numpy()))
+    )
+    found = InstanceData(bboxes=dets[:, :4], scores=dets[:, 4], labels=labels)
+    return rescaled(found[found.scores > 0], data['data_samples'][0].metainfo)
+
+
+@torch.no_grad()
+def _check(session: Any, model: Any, images: list[dict]) -> str:
+    shares, counts = [], []
+    for image in progress(images, 'Checking'):
+        expected = model.test_step(pseudo_collate([copy.deepcopy(image)]))[0].pred_instances
+        found = run_onnx(session, model, image)
+        shares.append(agreement(found, expected, _PIXELS, _SCORE))
+        counts.append(len(found) + len(expected))
+    if not sum(counts):
+        raise InputError(
+            f'The model finds nothing in {len(images)} images, so its export cannot be checked. '
+            'Pass --images with some that show its objects.'
+        )
+    share = np.average(shares, weights=counts)
+    result = (
+        f'{share:.1%} of the detections in {len(images)} images are the same in ONNX Runtime and '
+        f'in torch, within {_PIXELS} px and {_SCORE} in score'
+    )
+    if share < _MIN_AGREEMENT:
+        raise InputError(f'Nothing was written: only {result}')
+    return result
+
+
+def export(
+    cfg: Config, checkpoint: str, out: Path, images: Path | None = None, overwrite: bool = False
+) -> None:
+    if out.suffix != '.onnx':
+        raise InputError(f'--out must end in .onnx, but it is {out}')
+    if out.exists() and not overwrite:
+        raise InputError(f'{out} exists. Choose another --out, or pass --overwrite.')
+    cfg.model = as_idnet(cfg.model)
+    deployed = load_deployed(cfg, checkpoint, 'cpu')
+    model = deployed.model
+    tracer_of(model)
+    with blaming('Export needs an extra on the official stack: pip install "mmdet-idnet[export]"'):
+        import onnxruntime
+
+        from ..export.onnx_file import onnx_model
+
+    packed = _images(cfg, images)
+    example = model.data_preprocessor(pseudo_collate(copy.deepcopy(packed[:1])), False)['inputs']
+    say(
+        f'Exporting {model.stock_class.__name__}{" with IDNet+" * model.head.settings.selection.with_rin}'
+    )
+    with blaming(f'{cfg.filename} cannot be exported'):
+        content = onnx_model(model, example, metadata_of(deployed)).SerializeToString()
+        session = onnxruntime.InferenceSession(content, providers=['CPUExecutionProvider'])
+    say(_check(session, model, packed))
+    with replacing(out) as partial:
+        partial.write_bytes(content)
+    log_to(out.with_suffix('.onnx.log'))
+    say(
+        f'Wrote {out}: {len(content) / 1e6:.0f} MB. It counts scores from {deployed.threshold:.3f} up.'
+    )
