@@ -13,7 +13,7 @@ ANY_CLASS = -1  # the label of an ignored region that has no class
 
 def same_class_iou(boxes: Tensor, labels: Tensor, others: Tensor, other_labels: Tensor) -> Tensor:
     """(N, G) IoU, and 0 between different labels."""
-    return torch.where(labels[:, None] == other_labels, box_iou(boxes, others), 0.0)
+    return box_iou(boxes, others).masked_fill(labels[:, None] != other_labels, 0)
 
 
 def best_match(overlap: Tensor) -> tuple[Tensor, Tensor]:

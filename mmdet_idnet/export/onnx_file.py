@@ -6,19 +6,26 @@ from collections.abc import Sequence
 import mmdeploy.mmcv  # noqa: F401  each of these imports registers rewriters
 import mmdeploy.pytorch  # noqa: F401
 import onnx
+import onnx.parser
 import torch
-from mmdeploy.codebase.mmdet.deploy import MMDetection
-from mmdeploy.core import RewriterContext
+from mmdeploy.codebase.mmdet.deploy.object_detection import MMDetection
+from mmdeploy.core import SYMBOLIC_REWRITER, RewriterContext
 from mmdeploy.mmcv.ops import ONNXNMSop
 from mmengine.config import Config
 from onnx import helper
 from torch import Tensor, nn
+from torch.onnx.symbolic_opset16 import grid_sampler
 
 from ..models import IDNet
 from .graph import Detect, Trunk
+from .selector import PLACEHOLDER, SEARCH
 
 OPSET = 17  # the first with LayerNormalization
 _FREE = {0: 'batch', 2: 'height', 3: 'width'}
+
+
+# MMDeploy would write an operator of its own, though this opset has a standard one.
+SYMBOLIC_REWRITER.register_symbolic('grid_sampler', 'onnxruntime', is_pytorch=True)(grid_sampler)
 
 
 def _suppress(boxes: Tensor, scores: Tensor, iou: float, most: int) -> Tensor:
@@ -26,9 +33,7 @@ def _suppress(boxes: Tensor, scores: Tensor, iou: float, most: int) -> Tensor:
     return ONNXNMSop.apply(boxes[None], scores[None, None], most, iou, 0.0)[:, 2]
 
 
-def _traced(
-    module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]
-) -> onnx.ModelProto:
+def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
     axes = {
         name: {axis - 4 + x.ndim: f'{name}_{axis}' for axis in _FREE if axis or x.ndim == 4}
         for name, x in inputs.items()
@@ -38,14 +43,34 @@ def _traced(
     cfg = dict(onnx_config=dict(settings, type='onnx'), backend_config=dict(type='onnxruntime'))
     file = io.BytesIO()
     with RewriterContext(Config(cfg), backend='onnxruntime', opset=OPSET), torch.no_grad():
-        torch.onnx.export(module.eval(), tuple(inputs.values()), file, **settings)
-    return onnx.load_from_string(file.getvalue())
+        torch.onnx.export(
+            module.eval(), tuple(inputs.values()), file, autograd_inlining=False, **settings
+        )
+    traced = onnx.load_from_string(file.getvalue())
+    nodes = [new for node in traced.graph.node for new in _spelt_out(node)]
+    del traced.graph.node[:], traced.opset_import[1:]
+    traced.graph.node.extend(nodes)
+    return traced
+
+
+def _spelt_out(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    if node.op_type != PLACEHOLDER:
+        return [node]
+    search = onnx.parser.parse_graph(SEARCH)
+    _rename(search, 'search/')
+    entries = ([outer, inner.name] for outer, inner in zip(node.input, search.input))
+    exits = ([inner.name, outer] for inner, outer in zip(search.output, node.output))
+    before, after = (
+        [helper.make_node('Identity', [source], [target]) for source, target in pairs]
+        for pairs in (entries, exits)
+    )
+    return [*before, *search.node, *after]
 
 
 def _rename(graph: onnx.GraphProto, prefix: str) -> None:
     """A graph inside another may repeat none of its names."""
     for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info, *graph.node):
-        value.name = prefix + value.name
+        value.name = value.name and prefix + value.name
     for node in graph.node:
         for names in (node.input, node.output):
             names[:] = [name and prefix + name for name in names]
@@ -63,8 +88,8 @@ def onnx_model(model: IDNet, example: Tensor, metadata: dict[str, str]) -> onnx.
     with torch.no_grad():
         # Equal maps would be traced as one, and a map that nothing reads as none.
         maps = {f'map{number}': level[0].clone() for number, level in enumerate(trunk(example))}
-    whole = _traced(trunk, dict(input=example), list(maps))
-    body = _traced(detect, dict(input=example[0], **maps), ['dets', 'labels']).graph
+    whole = trace(trunk, dict(input=example), list(maps))
+    body = trace(detect, dict(input=example[0], **maps), ['dets', 'labels']).graph
     scanned = [value.name for value in body.input]
     _rename(body, 'image/')
     scan = helper.make_node(

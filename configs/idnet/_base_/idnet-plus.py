@@ -1,6 +1,6 @@
 # IDNet+'s parts. A config adds them to its head, to its test settings and to `default_hooks`.
 idnet_plus_head = dict(
-    rin=dict(type='SecondLookRIN', group_iou=0.85, trust=0.35, dense_head=True, dropout=0.15),
+    rin=dict(type='SecondLookRIN', group_iou=0.8, trust=0.35, dense_head=True, dropout=0.15),
     loss_rin=dict(type='SecondLookLoss', iou_power=2.0),
 )
 idnet_plus_test_cfg = dict(
