@@ -1,6 +1,7 @@
 """The images that a RIN trains on: the training set's, as the detector sees them at test time."""
 
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,22 @@ import torch
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 
+from ..dpp import box_iou
 from ..errors import InputError
 from .augmentation import Augmentation
-from .records import image_files, leaves
+from .records import image_files, leaves, records
+
+# An image is drawn in proportion to (1 + its objects)^0.7, with an overlapped object counting
+# thrice. A power of 1 would be fair to each object, but would repeat a few images too often.
+_OVERLAP, _OVERLAP_BONUS, _POWER = 0.3, 2, 0.7
+_SURELY_CROWDED = 2000  # objects: their overlaps are not worth a matrix
+
+
+def _weight(record: dict) -> float:
+    boxes = [box['bbox'] for box in record.get('instances', ()) if not box.get('ignore_flag')]
+    corners = torch.tensor(boxes[:_SURELY_CROWDED]).float().view(-1, 4)
+    overlapped = int(((box_iou(corners, corners) > _OVERLAP).sum(1) > 1).sum())
+    return (1 + len(boxes) + _OVERLAP_BONUS * overlapped) ** _POWER
 
 
 class RinImages:
@@ -59,6 +73,17 @@ class RinImages:
         image = self.augmentation(packed['inputs'], packed['data_samples'], self.stride, rng)
         return dict(packed, inputs=image)
 
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        """Where each image's share of a pass ends."""
+        ends = np.cumsum([_weight(record) for leaf in self.leaves for record in records(leaf)])
+        return ends * len(self) / ends[-1]
+
+    def _shuffled_pass(self, rng: np.random.Generator) -> np.ndarray:
+        """As many draws as there are images. Each has its share, rounded up or down."""
+        drawn = np.searchsorted(self._ends[:-1], np.arange(len(self)) + rng.random())
+        return rng.permutation(drawn)
+
     def draws(self, seed: int, positions: Iterator[range]) -> Iterator[list]:
         """Batches of draws, by their positions in an endless series of shuffled passes.
 
@@ -71,6 +96,6 @@ class RinImages:
                 number, place = divmod(position, len(self))
                 if number != current:
                     current = number
-                    order = np.random.default_rng([seed, number, 1]).permutation(len(self))
+                    order = self._shuffled_pass(np.random.default_rng([seed, number, 1]))
                 draws.append((int(order[place]), (seed, position)))
             yield draws
