@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from mmdet.structures.mask import encode_mask_results
@@ -13,7 +14,14 @@ from tiny import evaluate
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.cli import run
 from mmdet_idnet.evaluation import report
-from mmdet_idnet.evaluation.splits import tuning_and_report_splits
+from mmdet_idnet.datasets.scenes import CLASSES
+from mmdet_idnet.evaluation.average_precision import CocoAP
+from mmdet_idnet.evaluation.methods import Setting, baseline_settings
+from mmdet_idnet.evaluation.outcomes import Outcomes
+from mmdet_idnet.evaluation.sweep import sweep
+from mmdet_idnet.workflows.loading import load_model, read_config
+from mmdet_idnet.workflows.pasting import line_for
+from mmdet_idnet.evaluation.splits import Split, tuning_and_report_splits
 from mmdet_idnet.workflows.compare import run_comparison
 
 
@@ -29,6 +37,8 @@ def test_each_pasted_line_reproduces_its_row_in_the_test_loop(trained, scenes, t
     for method, row in results['methods'].items():
         tried = [trial['tuning_mAP'] for trial in results['sweep'] if trial['method'] == method]
         assert row['tuning_mAP'] == max(tried)
+        assert row['class_AP'].keys() == {'striped', 'chequered', 'dotted'}
+        assert sum(row['class_AP'].values()) / 3 == pytest.approx(row['mAP'])
         assert sum(row['fates'].values()) == objects
         assert row['fates']['found'] == round(row['recall'] * objects)
         (tmp_path / 'pasted.py').write_text(f'_base_ = {trained[0]!r}\n{row["test_cfg"]}')
@@ -127,7 +137,7 @@ def test_names_stay_text_in_a_self_contained_page(trained, scenes, tmp_path, mon
             data_root=str(tmp_path / 'data'),
             metainfo=dict(classes=(hostile, 'chequered', 'dotted')),
         )
-    monkeypatch.setattr(report, 'errors_saved', lambda *_: report.np.array([2, 0, -1, 0, 0, 0]))
+    monkeypatch.setattr(report, 'only_found_by', lambda *_: [(0, 1), (0, 2), (2, 0)])
     torch.save(read_checkpoint(trained[1])['state_dict'], tmp_path / 'nameless.pth')
     run_comparison(cfg, str(tmp_path / 'nameless.pth'), tmp_path / 'out')
 
@@ -141,3 +151,41 @@ def test_names_stay_text_in_a_self_contained_page(trained, scenes, tmp_path, mon
     )
     links = [fields['href'] for _, fields in tags if 'href' in fields]
     assert len(links) == 8 and all(link.startswith(('data:', '#')) for link in links)
+
+
+def test_a_rival_with_fewer_proposals_is_what_its_line_gives(stock, tmp_path):
+    cfg = read_config(stock[0], dict(work_dir=str(tmp_path)))
+    model, split = load_model(cfg.model, stock[1], list(CLASSES)), Split.of(cfg, 'test')
+    assert {setting.proposals for setting in baseline_settings(model)} == {None, 75}
+    settings = [Setting('NMS', model.head.settings.stock, count) for count in (4, None)]
+    few, every = (CocoAP(split.truths, 3)(r.detections)['mAP'] for r in sweep(model, split, settings))
+    (tmp_path / 'pasted.py').write_text(f'_base_ = {stock[0]!r}\n{line_for(cfg, settings[0])}')
+    pasted = read_config(tmp_path / 'pasted.py', dict(work_dir=str(tmp_path)))
+    assert evaluate(pasted, stock[1])['coco/bbox_mAP'] == pytest.approx(few, abs=1e-3)
+    assert 0 < few < every - 0.01
+
+
+def test_overlapped_objects_and_counts_are_measured_fairly(trained, tmp_path):
+    results, split, runs = run_comparison(read_config(trained[0]), trained[1], tmp_path)
+    tuning = Split.of(read_config(trained[0]), 'val')
+    model = load_model(read_config(trained[0]).model, trained[1], list(CLASSES))
+    tuned = sweep(model, tuning, [run.setting for run in runs.values()])
+
+    def count_error(run, split, threshold):
+        pairs = zip(run.detections, split.truths)
+        return np.mean([abs((found.scores >= threshold).sum() - len(t)) for found, t in pairs])
+
+    for (method, row), on_val in zip(results['methods'].items(), tuned):
+        scores = np.concatenate([found.scores for found in on_val.detections])
+        least = min(count_error(on_val, tuning, threshold) for threshold in scores)
+        assert count_error(on_val, tuning, row['count_threshold']) == pytest.approx(least)
+        assert row['count_error'] == count_error(runs[method], split, row['count_threshold'])
+        outcomes = Outcomes(runs[method].detections, split.truths)
+        allowed = [
+            threshold
+            for threshold in outcomes.scores
+            if outcomes.at(threshold)['precision'] >= results['equal_precision']
+        ]
+        found = (outcomes.found_at >= min(allowed, default=2)) & (outcomes.overlap > 0.5)
+        assert row['heavily_overlapped']['found'] == found.sum()
+    assert results['methods']['Soft-NMS']['heavily_overlapped']['found'] > 0

@@ -11,7 +11,21 @@ from small_zoo import small_config, write_stock
 from tiny import ROOT, as_paper, evaluate
 
 from mmdet_idnet.checkpoints import read_checkpoint
+from mmdet_idnet.cli import run
 from mmdet_idnet.workflows.recipe import retrofit_config
+
+
+def launch(script, *arguments):
+    with socket.socket() as free:
+        free.bind(('127.0.0.1', 0))
+        port = str(free.getsockname()[1])
+    search = os.pathsep.join([str(ROOT), str(ROOT / 'tests')])
+    environment = dict(os.environ, PYTHON=sys.executable, PORT=port, PYTHONPATH=search)
+    environment['CUDA_VISIBLE_DEVICES'] = ''
+    command = ['bash', ROOT / 'tools' / script, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def train_on_two_ranks(cfg, path):
@@ -19,15 +33,7 @@ def train_on_two_ranks(cfg, path):
     cfg.custom_imports.imports.append('rank_dump')
     cfg.custom_hooks = [*cfg.get('custom_hooks', ()), dict(type='RankDump')]
     cfg.dump(path)
-    with socket.socket() as free:
-        free.bind(('127.0.0.1', 0))
-        port = str(free.getsockname()[1])
-    search = os.pathsep.join([str(ROOT), str(ROOT / 'tests')])
-    environment = dict(os.environ, PYTHON=sys.executable, PORT=port, PYTHONPATH=search)
-    environment['CUDA_VISIBLE_DEVICES'] = ''
-    command = ['bash', ROOT / 'tools/dist_train.sh', path, '2']
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr
+    launch('dist_train.sh', path, '2')
     return [torch.load(Path(cfg.work_dir) / f'rank{rank}.pth') for rank in (0, 1)]
 
 
@@ -68,3 +74,26 @@ def test_a_dense_head_with_checkpointed_layers_ends_with_one_model_and_one_map(s
     saved = read_checkpoint(tmp_path / 'run/iter_6.pth')['state_dict']
     torch.testing.assert_close(saved, dict(first['state']), atol=0, rtol=0)
     assert saved['bbox_head.rin.trained'] and any('score_map' in key for key in saved)
+
+
+def test_a_retrofit_on_two_ranks_learns_what_one_rank_does_from_the_same_images(stock, tmp_path):
+    def weights(folder):
+        return read_checkpoint(tmp_path / folder / 'idnet.pth')['state_dict']
+
+    def flags(folder, steps=4):
+        return [*stock, '--work-dir', str(tmp_path / folder), '--iters', str(steps)]
+
+    printed = launch('launch.sh', '2', 'retrofit.py', *flags('ranks'))
+    assert printed.count('Wrote') == 1
+    run('retrofit', [*flags('batch'), '--batch-size', '2'])
+    run('retrofit', [*flags('half'), '--batch-size', '1'])
+    run('retrofit', [*flags('start', 1), '--batch-size', '2'])
+    key = 'roi_head.rin.from_crops.0.weight'
+    ranks, batch, half = (
+        (weights(name)[key] - weights('start')[key]).flatten()
+        for name in ('ranks', 'batch', 'half')
+    )
+    # Dropout and padding differ, so the updates point the same way but are not equal.
+    alike, unlike = (torch.cosine_similarity(ranks, other, 0) for other in (batch, half))
+    assert alike > 0.6 and alike > unlike + 0.1
+    assert 'roi_head.rin.score_map.count_threshold' in weights('ranks')

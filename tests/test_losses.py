@@ -9,7 +9,7 @@ from mmdet.structures.bbox import bbox_overlaps
 from mmengine.structures import InstanceData
 from tiny import random_boxes
 
-from mmdet_idnet.models import InstanceDetectionLoss, LDDPLoss, SecondLookLoss, SparseScoreLoss
+from mmdet_idnet.models import InstanceDetectionLoss, LDDPLoss, SparseScoreLoss
 from mmdet_idnet.models.losses.instance_detection import representatives, subset_loss
 from mmdet_idnet.models.losses.sparse_score import sparse_score_loss
 from mmdet_idnet.models.losses.targets import Targets
@@ -185,32 +185,3 @@ def test_rois_on_an_ignored_region_change_no_score_loss(loss):
         rois_of(LDDP_ROIS[:3], logits[:3]), TWO
     )
     assert loss(rois_of(LDDP_ROIS, logits), targets) != loss(rois_of(LDDP_ROIS, logits), TWO)
-
-
-def look_outputs(boxes, logits, embeddings):
-    return InstanceData(
-        **dict.fromkeys(['bboxes', 'first_bboxes', 'uncorrected'], boxes),
-        **dict.fromkeys(['logits', 'first_logits'], logits),
-        scores=logits.sigmoid(),
-        class_log_probs=torch.zeros(len(boxes), 1),
-        labels=torch.zeros(len(boxes)).long(),
-        embeddings=embeddings,
-    )
-
-
-def test_a_perfect_second_look_has_no_loss_and_ignored_candidates_add_none():
-    targets = Targets(TWO.boxes, torch.zeros(2).long(), LDDP_ROIS[3:])
-    boxes = torch.cat([TWO.boxes, LDDP_ROIS[3:]])
-    outputs = look_outputs(boxes, torch.full((4,), 20.0), torch.eye(4))
-    assert sum(SecondLookLoss()(outputs, targets, 100).values()) < 1e-3
-    assert (
-        SecondLookLoss()(outputs, targets._replace(ignored_boxes=NOTHING), 100)['loss_quality'] > 5
-    )
-
-
-def test_the_selection_loss_scores_each_gain_against_its_outcome():
-    targets = Targets(TWO.boxes, torch.zeros(2).long(), NOTHING)
-    outputs = look_outputs(TWO.boxes, torch.tensor([0.9, 0.8]).logit(), torch.ones(2, 1))
-    losses = SecondLookLoss(selection_weight=1, gamma=2)(outputs, targets, 100)
-    second = 0.8 * (1 - (12 / 28) ** 2) ** 2  # both are true positives at every threshold
-    assert losses['loss_selection'].item() == pytest.approx(-math.log(0.9 * second) / 2, abs=1e-3)

@@ -1,4 +1,5 @@
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,10 @@ from mmengine.config import Config
 from tiny import evaluate, save_checkpoint, tool
 
 from mmdet_idnet.checkpoints import read_checkpoint
+from mmdet_idnet.datasets.scenes import write_scenes
+from mmdet_idnet.evaluation.tables import verdict as sentence
 from mmdet_idnet.workflows.loading import read_config
-from mmdet_idnet.workflows.retrofit import retrofit
-from mmdet_idnet.workflows.verdict import advice
+from mmdet_idnet.workflows.retrofit import Options, retrofit
 
 
 def assert_only_a_rin_was_added(stock_checkpoint, folder):
@@ -26,9 +28,9 @@ def test_the_tool_writes_a_model_for_the_test_tool_and_the_inferencer(stock, sce
     before = [Path(path).read_bytes() for path in stock]
     done = tool('retrofit', *stock, '--work-dir', tmp_path, '--iters', 6)
     assert done.returncode == 0, done.stderr
-    assert all(
-        text in done.stdout for text in ('Before: your config', 'After', 'Detections before')
-    )
+    assert all(text in done.stdout for text in ('Your detector', 'Detections before', 'Next: '))
+    assert len((done.stdout + done.stderr).splitlines()) <= 40 and 'missing keys' not in done.stdout
+    assert 'Iter(train) [6/6]' in (tmp_path / 'retrofit.log').read_text()
     assert [Path(path).read_bytes() for path in stock] == before
     assert_only_a_rin_was_added(stock[1], tmp_path)
 
@@ -38,8 +40,8 @@ def test_the_tool_writes_a_model_for_the_test_tool_and_the_inferencer(stock, sce
         test_dataloader=cfg.val_dataloader,
         test_evaluator=cfg.val_evaluator,
     )
-    after = next(line for line in done.stdout.splitlines() if line.startswith('After'))
-    assert float(after.split()[2]) == pytest.approx(
+    after = next(line for line in done.stdout.splitlines() if line.startswith('IDNet+ '))
+    assert float(after.split()[1]) == pytest.approx(
         100 * evaluate(cfg, tmp_path / 'idnet.pth')['coco/bbox_mAP'], abs=0.11
     )
     inferencer = DetInferencer(weights=str(tmp_path / 'idnet.pth'), device='cpu')
@@ -92,7 +94,7 @@ def test_other_architectures_need_no_settings(stock, tmp_path, variant):
     variant(cfg.model)
     cfg.custom_hooks = [dict(type='EMAHook')]
     checkpoint = save_checkpoint(MODELS.build(cfg.model.copy()), tmp_path / 'stock.pth')
-    retrofit(cfg, checkpoint, tmp_path / 'out', iterations=2)
+    retrofit(cfg, checkpoint, tmp_path / 'out', Options(iters=2))
     assert_only_a_rin_was_added(checkpoint, tmp_path / 'out')
 
 
@@ -107,7 +109,7 @@ def test_mosaic_and_another_scale_in_training_change_nothing(stock, tmp_path):
     )
     for name, dataset in dict(plain=plain, mixed=mixed).items():
         cfg.train_dataloader.dataset = dataset
-        retrofit(cfg, stock[1], tmp_path / name, iterations=3)
+        retrofit(cfg, stock[1], tmp_path / name, Options(iters=3))
         states.append(read_checkpoint(tmp_path / name / 'idnet.pth')['state_dict'])
     torch.testing.assert_close(*states, atol=0, rtol=0)
 
@@ -130,7 +132,7 @@ def test_band_files_flat_boxes_and_a_list_as_init_cfg_just_work(stock, tmp_path)
     model = MODELS.build(cfg.model.copy())
     model.roi_head.bbox_head.fc_reg.bias.data[1] = 20  # the lower boxes leave the image
     checkpoint = save_checkpoint(model, tmp_path / 'stock.pth')
-    verdict = retrofit(cfg, checkpoint, tmp_path / 'out', iterations=2)
+    verdict = retrofit(cfg, checkpoint, tmp_path / 'out', Options(iters=2))
     assert 'No verdict' in verdict and 'nan' not in verdict
     assert_only_a_rin_was_added(checkpoint, tmp_path / 'out')
 
@@ -145,7 +147,7 @@ def test_band_files_flat_boxes_and_a_list_as_init_cfg_just_work(stock, tmp_path)
 )
 def test_what_cannot_work_is_refused_before_anything_is_written(stock, tmp_path, change, reason):
     with pytest.raises(ValueError, match=reason):
-        retrofit(read_config(stock[0], change), stock[1], tmp_path / 'out')
+        retrofit(read_config(stock[0], change), stock[1], tmp_path / 'out', Options())
     assert not (tmp_path / 'out').exists()
 
 
@@ -175,4 +177,27 @@ def test_a_checkpoint_cannot_run_code(tmp_path, zipped):
     ],
 )
 def test_the_verdict_is_plain(gain, bounds, words):
-    assert words in advice(gain, bounds, 'its line')
+    row = dict(difference=gain, interval=bounds)
+    assert words in sentence(dict(shipped='IDNet+', methods={'IDNet+': row}))
+
+
+@pytest.mark.parametrize(
+    'options, reason',
+    [
+        (dict(amp=True, device='cpu'), '--amp needs a GPU'),
+        (dict(batch_size=0), '--batch-size must be at least 1'),
+        (dict(launcher='pytorch'), '--launcher pytorch cannot start'),
+    ],
+)
+def test_a_flag_that_cannot_hold_is_refused(stock, tmp_path, options, reason):
+    with pytest.raises(ValueError, match=reason):
+        retrofit(read_config(stock[0]), stock[1], tmp_path, Options(**options))
+
+
+def test_a_short_retrofit_raises_ap(stock, tmp_path):
+    for seed, (split, count) in enumerate(dict(train=100, val=30).items()):
+        write_scenes(tmp_path, split, count, seed + 5)
+    roots = {f'{split}_dataloader.dataset.data_root': str(tmp_path) for split in ('train', 'val')}
+    text = retrofit(read_config(stock[0], roots), stock[1], tmp_path, Options(iters=300))
+    assert 'IDNet+ is better' in text
+    assert float(re.search(r'better: \+([\d.]+) AP', text)[1]) > 3

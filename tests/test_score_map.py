@@ -14,7 +14,7 @@ from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.datasets.scenes import write_scenes
 from mmdet_idnet.models.score_map import Scores, apply_table, fit_table
 from mmdet_idnet.workflows.loading import read_config
-from mmdet_idnet.workflows.retrofit import retrofit
+from mmdet_idnet.workflows.retrofit import Options, retrofit
 
 USERS_NMS = dict(type='nms', iou_threshold=0.35)
 
@@ -51,7 +51,7 @@ def retrofitted(stock, tmp_path_factory):
     write_scenes(folder, 'val', 30, seed=5)
     cfg = read_config(stock[0], {'val_dataloader.dataset.data_root': str(folder)})
     cfg.model.test_cfg.rcnn.nms = USERS_NMS
-    retrofit(cfg, stock[1], folder, iterations=10)
+    retrofit(cfg, stock[1], folder, Options(iters=10))
     ours = init_detector(str(folder / 'idnet.py'), str(folder / 'idnet.pth'), 'random', 'cpu')
     return ours, detect(init_detector(cfg, stock[1], 'random', 'cpu'), cfg), cfg
 

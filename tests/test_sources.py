@@ -18,7 +18,7 @@ from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.cli import run
 from mmdet_idnet.workflows import sources
 from mmdet_idnet.workflows.loading import read_config
-from mmdet_idnet.workflows.retrofit import retrofit
+from mmdet_idnet.workflows.retrofit import Options, retrofit
 
 RTMDET = 'rtmdet_tiny_8xb32-300e_coco'
 SHORT = ['--iters', '2', '--cfg-options', 'val_dataloader.dataset.indices=2']
@@ -152,7 +152,7 @@ def test_a_class_name_comes_back_as_it_was(stock, scenes, tmp_path):
         dataset = cfg[f'{split}_dataloader'].dataset
         dataset.update(ann_file=str(tmp_path / f'{split}.json'), metainfo=dict(classes=names))
     torch.save(read_checkpoint(stock[1])['state_dict'], tmp_path / 'nameless.pth')
-    retrofit(cfg, str(tmp_path / 'nameless.pth'), tmp_path, iterations=1)
+    retrofit(cfg, str(tmp_path / 'nameless.pth'), tmp_path, Options(iters=1))
     inferencer = DetInferencer(weights=str(tmp_path / 'idnet.pth'), device='cpu')
     for written in (Config.fromfile(tmp_path / 'idnet.py'), inferencer.cfg):
         assert written.val_dataloader.dataset.metainfo.classes == names

@@ -38,10 +38,13 @@ def test_without_mmcv_or_its_ops_the_error_says_how_to_get_them(module):
 
 def test_the_demo_ends_with_a_table_and_a_picture(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(demo, 'SPLITS', dict(train=8, val=4, test=5))
-    short = ['train_cfg.max_iters=4', 'default_hooks.two_phase.rin_begin=2']
-    run('demo', ['--work-dir', str(tmp_path), '--cfg-options', *short])
-    assert '\nIDPP ' in capsys.readouterr().out and (tmp_path / 'demo.png').stat().st_size > 10_000
-    assert Config.fromfile(tmp_path / 'idnet-plus_tiny_demo.py').train_cfg.max_iters == 4
+    short = ['--iters', '2', '--cfg-options', 'train_cfg.max_iters=4']
+    run('demo', ['--work-dir', str(tmp_path), *short])
+    assert (
+        '\nIDNet+ ' in capsys.readouterr().out and (tmp_path / 'demo.png').stat().st_size > 10_000
+    )
+    stock = Config.fromfile(tmp_path / 'faster-rcnn_tiny_demo.py')
+    assert stock.train_cfg.max_iters == 4 and stock.model.type == 'FasterRCNN'
     with pytest.raises(SystemExit, match="not the demo's"):
         run('demo', ['--work-dir', str(tmp_path / 'scenes')])
 

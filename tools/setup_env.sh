@@ -48,4 +48,6 @@ if [ ! -e "$prefix/.stack" ]; then
     echo "$stack" > "$prefix/.stack"
 fi
 rm -f "$prefix.building"
-install --editable "$root[tests]"
+# MMDeploy, which export builds on, does not run on the fork.
+extras=tests$([ "$(cat "$prefix/.stack")" = current ] || echo ,export)
+install --editable "$root[$extras]"

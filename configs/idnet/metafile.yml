@@ -158,6 +158,12 @@ Models:
     Metadata:
       Training Data: Generated scenes
     Results: []
+  - Name: faster-rcnn_tiny_demo
+    In Collection: IDNet
+    Config: configs/idnet/faster-rcnn_tiny_demo.py
+    Metadata:
+      Training Data: Generated scenes
+    Results: []
   - Name: idnet-plus_rtmdet_s_coco
     In Collection: IDNet
     Config: configs/idnet/idnet-plus_rtmdet_s_coco.py

@@ -75,9 +75,10 @@ class Detect(nn.Module):
         return torch.stack([(end * (1 + torch.arange(end.shape[0]))).max() for end in ends])
 
     def _kept(self, columns: Columns, nms: dict, most: int) -> Tensor:
+        """mmcv's `batched_nms`, which moves each class aside."""
         boxes = columns['bboxes']
         if not nms.get('class_agnostic'):
-            boxes = boxes + (columns['labels'] * (boxes.max() - boxes.min() + 1))[:, None]
+            boxes = boxes + (columns['labels'] * (boxes.max() + 1))[:, None]
         return self.suppress(boxes, columns['scores'], nms['iou_threshold'], most)
 
     def _shortlist(self, columns: Columns) -> Columns:
@@ -117,7 +118,7 @@ class Detect(nn.Module):
         picks, scores = select(settings.selection.post_process.selector, offered, self.rows)
         if settings.score_map and head.has_score_map:
             table = head.rin.score_map.table(settings.selection, settings.max_per_img)
-            scores = apply_table(table, scores, labels[picks])
+            scores = apply_table(table, scores, labels[picks]) * (scores > 0)
             scores = scores * (scores > settings.score_thr)
         return dict(bboxes=boxes[picks], scores=scores, labels=labels[picks])
 

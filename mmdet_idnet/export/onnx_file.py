@@ -33,11 +33,10 @@ def _suppress(boxes: Tensor, scores: Tensor, iou: float, most: int) -> Tensor:
     return ONNXNMSop.apply(boxes[None], scores[None, None], most, iou, 0.0)[:, 2]
 
 
-def trace(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> onnx.ModelProto:
-    axes = {
-        name: {axis - 4 + x.ndim: f'{name}_{axis}' for axis in _FREE if axis or x.ndim == 4}
-        for name, x in inputs.items()
-    }
+def trace(
+    module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str], axes: dict[str, dict]
+) -> onnx.ModelProto:
+    """`axes` names the free axes of each input."""
     names = dict(input_names=list(inputs), output_names=list(outputs))
     settings = dict(names, dynamic_axes=axes, opset_version=OPSET)
     cfg = dict(onnx_config=dict(settings, type='onnx'), backend_config=dict(type='onnxruntime'))
@@ -86,26 +85,22 @@ def onnx_model(model: IDNet, example: Tensor, metadata: dict[str, str]) -> onnx.
     trunk = Trunk(model)
     detect = Detect(trunk, _suppress)
     with torch.no_grad():
-        # Equal maps would be traced as one, and a map that nothing reads as none.
+        # Copies, since a map that is listed twice would be traced as one input.
         maps = {f'map{number}': level[0].clone() for number, level in enumerate(trunk(example))}
-    whole = trace(trunk, dict(input=example), list(maps))
-    body = trace(detect, dict(input=example[0], **maps), ['dets', 'labels']).graph
+    whole = trace(trunk, dict(input=example), list(maps), dict(input=_FREE))
+    one_image = dict(input=example[0], **maps)
+    axes = {name: {1: f'{name}_height', 2: f'{name}_width'} for name in one_image}
+    body = trace(detect, one_image, ['dets', 'labels'], axes).graph
     scanned = [value.name for value in body.input]
     _rename(body, 'image/')
-    scan = helper.make_node(
-        'Scan', scanned, ['dets', 'labels'], body=body, num_scan_inputs=len(scanned)
-    )
-
     graph, kinds = whole.graph, onnx.TensorProto
     shapes = {'dets': (kinds.FLOAT, [detect.rows, 5]), 'labels': (kinds.INT64, [detect.rows])}
-    graph.node.append(scan)
-    del graph.output[:], scan.attribute[:]
-    inner = graph.node[-1].attribute[0].g
-    for output, (name, (kind, shape)) in zip(inner.output, shapes.items()):
+    del graph.output[:]
+    for output, (name, (kind, shape)) in zip(body.output, shapes.items()):
         output.CopyFrom(helper.make_tensor_value_info(output.name, kind, shape))
         graph.output.append(helper.make_tensor_value_info(name, kind, ['batch', *shape]))
-    for axis, name in _FREE.items():
-        graph.input[0].type.tensor_type.shape.dim[axis].dim_param = name
+    scan = dict(body=body, num_scan_inputs=len(scanned))
+    graph.node.append(helper.make_node('Scan', scanned, list(shapes), **scan))
     helper.set_model_props(whole, metadata)
     onnx.checker.check_model(whole)
     return whole

@@ -16,6 +16,7 @@ from ..datasets.checks import build_dataset
 from ..datasets.media import open_source
 from ..datasets.pipelines import inference_dataset
 from ..errors import InputError, blaming
+from ..export.preprocessing import preprocessing_of
 from ..files import replacing
 from ..models.candidates import rescaled
 from ..models.conversion import as_idnet
@@ -44,26 +45,13 @@ def _images(cfg: Config, source: Path | None) -> list[dict]:
 
 def metadata_of(deployed: Deployed) -> dict[str, str]:
     """Each value is JSON."""
-    prepare = deployed.model.data_preprocessor
-    steps = [dict(step) for step in inference_dataset(deployed.cfg)['pipeline']]
-    resize = next((step for step in steps if step['type'].endswith('Resize')), {})
-    pad = next((step for step in steps if step['type'].endswith('Pad')), None)
-    normalises = prepare._enable_normalize
-    preprocessing = dict(
-        scale=resize.get('scale'),
-        keep_ratio=resize.get('keep_ratio', False),
-        pad=pad,
-        to_rgb=bool(prepare._channel_conversion),
-        mean=prepare.mean.flatten().tolist() if normalises else [0.0],
-        std=prepare.std.flatten().tolist() if normalises else [1.0],
-        pad_size_divisor=prepare.pad_size_divisor,
-        pad_value=prepare.pad_value,
-        pipeline=[step for step in steps if not step['type'].endswith('Annotations')],
+    pipeline = inference_dataset(deployed.cfg)['pipeline']
+    values = dict(
+        classes=deployed.classes,
+        count_threshold=deployed.threshold,
+        preprocessing=preprocessing_of(pipeline, deployed.model.data_preprocessor),
     )
-    values = dict(classes=deployed.classes, count_threshold=deployed.threshold)
-    return {
-        key: json.dumps(value) for key, value in dict(values, preprocessing=preprocessing).items()
-    }
+    return {key: json.dumps(value) for key, value in values.items()}
 
 
 def run_onnx(session: Any, model: Any, image: dict) -> InstanceData:
@@ -117,9 +105,8 @@ def export(
 
     packed = _images(cfg, images)
     example = model.data_preprocessor(pseudo_collate(copy.deepcopy(packed[:1])), False)['inputs']
-    say(
-        f'Exporting {model.stock_class.__name__}{" with IDNet+" * model.head.settings.selection.with_rin}'
-    )
+    addition = ' with IDNet+' * model.head.settings.selection.with_rin
+    say(f'Exporting {model.stock_class.__name__}{addition}')
     with blaming(f'{cfg.filename} cannot be exported'):
         content = onnx_model(model, example, metadata_of(deployed)).SerializeToString()
         session = onnxruntime.InferenceSession(content, providers=['CPUExecutionProvider'])
@@ -127,6 +114,4 @@ def export(
     with replacing(out) as partial:
         partial.write_bytes(content)
     log_to(out.with_suffix('.onnx.log'))
-    say(
-        f'Wrote {out}: {len(content) / 1e6:.0f} MB. It counts scores from {deployed.threshold:.3f} up.'
-    )
+    say(f'Wrote {out}, {len(content) / 1e6:.0f} MB. It counts from {deployed.threshold:.3f} up.')

@@ -91,7 +91,8 @@ def pictures_writer(folder: Path, meta: dict, rate: float | None) -> Iterator[Wr
     def write(frame: Frame, pixels: np.ndarray, _: InstanceData, counted: InstanceData) -> None:
         nonlocal video
         sample: Any = DetDataSample(pred_instances=counted.to_tensor())
-        visualizer.add_datasample('', displayable(pixels)[..., ::-1], sample, pred_score_thr=-1)
+        rgb = displayable(pixels)[..., ::-1]
+        visualizer.add_datasample('', rgb, sample, draw_gt=False, pred_score_thr=-1)
         drawn = cv2.cvtColor(visualizer.get_image(), cv2.COLOR_RGB2BGR)
         if rate is None:
             path = folder / PICTURES / frame.name
