@@ -68,7 +68,7 @@ def test_a_checkpoint_without_names_is_accepted_with_one_line(
     command, stock, arguments, monkeypatch
 ):
     lines = []
-    monkeypatch.setattr(checkpoints, 'print_log', lambda text, *_: lines.append(text))
+    monkeypatch.setattr(checkpoints, 'notice', lines.append)
     run(command, arguments(command, renamed(stock[1], None), 'val_dataloader.dataset.indices=2'))
     assert lines == ['renamed.pth stores no class names, so their order cannot be checked']
 

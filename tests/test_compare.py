@@ -13,16 +13,16 @@ from tiny import evaluate
 
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.cli import run
-from mmdet_idnet.evaluation import report
 from mmdet_idnet.datasets.scenes import CLASSES
+from mmdet_idnet.evaluation import report
 from mmdet_idnet.evaluation.average_precision import CocoAP
 from mmdet_idnet.evaluation.methods import Setting, baseline_settings
 from mmdet_idnet.evaluation.outcomes import Outcomes
+from mmdet_idnet.evaluation.splits import Split, tuning_and_report_splits
 from mmdet_idnet.evaluation.sweep import sweep
+from mmdet_idnet.workflows.compare import run_comparison
 from mmdet_idnet.workflows.loading import load_model, read_config
 from mmdet_idnet.workflows.pasting import line_for
-from mmdet_idnet.evaluation.splits import Split, tuning_and_report_splits
-from mmdet_idnet.workflows.compare import run_comparison
 
 
 def compare(config, checkpoint, out, *options):
@@ -158,7 +158,9 @@ def test_a_rival_with_fewer_proposals_is_what_its_line_gives(stock, tmp_path):
     model, split = load_model(cfg.model, stock[1], list(CLASSES)), Split.of(cfg, 'test')
     assert {setting.proposals for setting in baseline_settings(model)} == {None, 75}
     settings = [Setting('NMS', model.head.settings.stock, count) for count in (4, None)]
-    few, every = (CocoAP(split.truths, 3)(r.detections)['mAP'] for r in sweep(model, split, settings))
+    few, every = (
+        CocoAP(split.truths, 3)(r.detections)['mAP'] for r in sweep(model, split, settings)
+    )
     (tmp_path / 'pasted.py').write_text(f'_base_ = {stock[0]!r}\n{line_for(cfg, settings[0])}')
     pasted = read_config(tmp_path / 'pasted.py', dict(work_dir=str(tmp_path)))
     assert evaluate(pasted, stock[1])['coco/bbox_mAP'] == pytest.approx(few, abs=1e-3)

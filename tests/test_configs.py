@@ -12,7 +12,7 @@ from tiny import ROOT, build, sample, start_afresh
 
 from mmdet_idnet import config_path
 from mmdet_idnet.cli import run
-from mmdet_idnet.models.conversion import drop_pretrained
+from mmdet_idnet.models.conversion import as_idnet, drop_pretrained
 from mmdet_idnet.models.detector import Phase
 from mmdet_idnet.workflows.loading import read_config
 from mmdet_idnet.workflows.recipe import retrofit_config
@@ -31,6 +31,7 @@ FROM_THE_ZOO = {
 def small(name):
     """The config with few RoIs, narrow fully connected layers and no download."""
     cfg = Config.fromfile(config_path(name))
+    cfg.model = as_idnet(cfg.model)
     model, head = cfg.model, cfg.model.roi_head
     drop_pretrained(model)
     model.train_cfg.rcnn.sampler.num = model.test_cfg.rpn.max_per_img = 4

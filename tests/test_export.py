@@ -9,7 +9,7 @@ import torch
 from mmdet.apis import inference_detector, init_detector
 from mmengine.structures import InstanceData
 from small_zoo import first_images, small_config, write_stock
-from tiny import ROOT, random_boxes
+from tiny import ROOT, random_boxes, save_checkpoint
 
 from mmdet_idnet.cli import run
 from mmdet_idnet.dpp import Selector, product_kernel
@@ -95,7 +95,11 @@ def test_each_family_with_no_candidates_and_with_thousands(name, scenes, tmp_pat
         cfg.model.test_cfg.rpn.update(nms_pre=1000, max_per_img=1000)
     else:
         settings.nms_pre = 1000
-    _, *stock = write_stock(cfg, tmp_path)
+    model, *stock = write_stock(cfg, tmp_path)
+    for key, weight in model.state_dict().items():  # boxes of a usual size
+        if re.search(r'(rtm_reg|conv_reg)\.\d\.', key):
+            weight.mul_(0.2).add_(key.endswith('bias') * 1.5)
+    save_checkpoint(model, stock[1])
     export(stock, tmp_path / 'stock.onnx')
     run('retrofit', [*stock, '--work-dir', str(tmp_path), '--iters', '2'])
     files = [str(tmp_path / 'idnet.py'), str(tmp_path / 'idnet.pth')]
@@ -103,7 +107,7 @@ def test_each_family_with_no_candidates_and_with_thousands(name, scenes, tmp_pat
     assert capsys.readouterr().out.count('are the same in ONNX Runtime and in torch') == 2
 
     batch = first_images(cfg)
-    image = dict(inputs=batch['inputs'][0].repeat(1, 7, 7), data_samples=batch['data_samples'][0])
+    image = dict(inputs=batch['inputs'][0].repeat(1, 4, 4), data_samples=batch['data_samples'][0])
     image['data_samples'].set_metainfo(dict(img_shape=tuple(image['inputs'].shape[1:])))
     image['inputs'] = image['inputs'] + torch.randn(image['inputs'].shape)  # no ties
     with torch.no_grad():

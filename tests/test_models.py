@@ -141,7 +141,7 @@ def test_with_nms_selected_the_boxes_are_the_stock_detectors(trained, stock, ima
 
 def test_a_stock_checkpoint_falls_back_to_nms_with_a_warning(trained, stock, image, monkeypatch):
     logged = []
-    monkeypatch.setattr(base, 'print_log', lambda text, *_: logged.append(text))
+    monkeypatch.setattr(base, 'notice', logged.append)
     assert_same(detect(trained[0], stock[1], image), detect(*stock, image))
     assert len(logged) == 1 and 'RIN is untrained' in logged[0]
     detect(*trained, image)
@@ -287,7 +287,7 @@ def test_score_thr_0_with_80_classes_gives_the_rin_a_bounded_number(cfg):
     model.set_phase(Phase.RIN)
     model.roi_head.rin.register_forward_hook(lambda _, __, out: seen.append(len(out[0])))
     (result,) = model.eval().predict(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
-    assert seen == [1000] and len(result.pred_instances) == 100
+    assert seen == [300] and len(result.pred_instances) == 100
 
 
 def test_the_stem_backbone_returns_the_stock_outputs_after_its_stem():

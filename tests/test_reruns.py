@@ -75,6 +75,8 @@ def test_a_stopped_moved_and_cut_run_carries_on_from_its_last_whole_checkpoint(r
     os.truncate('out/training/iter_4.pth', 1000)
     assert retrofit(steps=7) == [2, 3, 4, 5, 6]
     assert read_checkpoint('out/idnet.pth')['meta']['iter'] == 7
+    retrofit(folder='unbroken', steps=7)
+    torch.testing.assert_close(weights('out'), weights('unbroken'), atol=0, rtol=0)
 
 
 def test_a_finished_run_is_said_to_be_so_and_can_be_made_longer(retrofit, capsys):
@@ -93,13 +95,13 @@ def test_other_data_settings_or_edits_need_overwrite(retrofit):
     Path('out').mkdir()
     Path('out/idnet.py').write_text('mine = 1')
     assert 'an idnet.py that was edited' in refusal('retrofit', *arguments(steps=2))
-    assert retrofit('--overwrite', steps=2) == [0, 1]
+    assert retrofit('--overwrite', steps=4) == [0, 1, 2, 3]
     before = Path('out/idnet.pth').read_bytes()
     assert 'other settings' in refusal('retrofit', *arguments(steps=2), '--seed', 1)
     write_scenes(Path('data'), 'train', 8, seed=9)
     assert 'other data' in refusal('retrofit', *arguments(steps=2))
     assert Path('out/idnet.pth').read_bytes() == before
-    assert retrofit('--overwrite', steps=2) == [0, 1]
+    assert retrofit('--overwrite', steps=4) == [0, 1, 2, 3]
     assert Path('out/idnet.pth').read_bytes() != before
 
 

@@ -30,7 +30,7 @@ def test_the_tool_writes_a_model_for_the_test_tool_and_the_inferencer(stock, sce
     assert done.returncode == 0, done.stderr
     assert all(text in done.stdout for text in ('Your detector', 'Detections before', 'Next: '))
     assert len((done.stdout + done.stderr).splitlines()) <= 40 and 'missing keys' not in done.stdout
-    assert 'Iter(train) [6/6]' in (tmp_path / 'retrofit.log').read_text()
+    assert 'Saving checkpoint at 6' in (tmp_path / 'retrofit.log').read_text()
     assert [Path(path).read_bytes() for path in stock] == before
     assert_only_a_rin_was_added(stock[1], tmp_path)
 

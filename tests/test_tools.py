@@ -2,13 +2,17 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cv2
 import mmdet
 import pytest
 from mmengine.config import Config
 from tiny import evaluate
 
+from mmdet_idnet.benchmark import robustness
 from mmdet_idnet.cli import run
 from mmdet_idnet.workflows import demo
+from mmdet_idnet.workflows.compare import run_comparison
+from mmdet_idnet.workflows.loading import read_config
 
 
 def test_mmdetections_own_tool_finds_our_types_in_a_fresh_process(trained, tmp_path):
@@ -54,3 +58,18 @@ def test_the_benchmark_prints_a_ratio_for_each_interface(trained, capsys):
     rows = capsys.readouterr().out.split('Ratio\n')[1].splitlines()[1:]
     assert len(rows) == 8 and all(float(row.split()[-1]) > 0 for row in rows)
     assert [row.split()[0] for row in rows[3:5]] == ['inference_detector', 'DetInferencer']
+
+
+def test_the_robustness_table_keeps_boxes_in_place_and_sees_what_a_change_costs(
+    trained, tmp_path, capsys, monkeypatch
+):
+    changes = dict(same=lambda x, _: x, blank=lambda x, _: 0 * x)
+    changes['larger'] = lambda x, _: cv2.resize(x, None, fx=1.1, fy=1.1)
+    monkeypatch.setattr(robustness, 'CHANGES', changes)
+    run('robustness', trained)
+    rows = {row.split()[0]: row.split() for row in capsys.readouterr().out.splitlines()}
+    ours = run_comparison(read_config(trained[0]), trained[1], tmp_path).results['methods'][
+        'IDNet+'
+    ]
+    assert [rows['same'][2], rows['same'][5]] == [f'{100 * ours[key]:.1f}' for key in ('mAP', 'F1')]
+    assert float(rows['blank'][2]) < 1 and float(rows['larger'][2]) > 50 * ours['mAP'] > 1

@@ -18,6 +18,7 @@ _COMMANDS = (
     'test',
     'class-similarity',
     'benchmark',
+    'robustness',
     'scenes',
     'survey',
 )

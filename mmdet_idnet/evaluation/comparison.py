@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
     runs: dict[str, Run]  # each method's tuned run on it
 
 
-class _Choice(NamedTuple):
+class Choice(NamedTuple):
     """What tuning chose for a method."""
 
     setting: Setting
@@ -35,9 +35,9 @@ class _Choice(NamedTuple):
     count_threshold: float
 
 
-def _tune(
+def tune(
     model: IDNet, settings: Sequence[Setting], split: Split
-) -> tuple[list[_Choice], list[Run], list[float]]:
+) -> tuple[list[Choice], list[Run], list[float]]:
     """Each method's choice and its run, and the AP of every setting."""
     runs = sweep(model, split, settings)
     evaluate = PROTOCOLS[split.protocol](split.truths, len(split.classes))
@@ -46,7 +46,7 @@ def _tune(
     for index in winners:
         outcomes = Outcomes(runs[index].detections, split.truths)
         thresholds = outcomes.best_threshold(), outcomes.counting_threshold()
-        choices.append(_Choice(settings[index], aps[index], *thresholds))
+        choices.append(Choice(settings[index], aps[index], *thresholds))
     return choices, [runs[index] for index in winners], aps
 
 
@@ -58,7 +58,7 @@ def compare(
     with_masks: bool = False,
 ) -> Comparison:
     """With no `report` split, the figures are the tuning split's, and losses are not traced."""
-    choices, runs, aps = _tune(model, settings, tuning)
+    choices, runs, aps = tune(model, settings, tuning)
     diagnosis = Diagnosis(model, [choice.threshold for choice in choices])
     if report is not None:
         runs = sweep(model, report, [choice.setting for choice in choices], diagnosis)
@@ -115,7 +115,7 @@ def compare(
 
 
 def _measures(
-    run: Run, split: Split, choice: _Choice, precision: float, weights: np.ndarray
+    run: Run, split: Split, choice: Choice, precision: float, weights: np.ndarray
 ) -> dict:
     """Everything about one tuned run but its AP on all images.
 

@@ -71,6 +71,11 @@ class Outcomes:
         errors = np.cumsum(changes[np.argsort(-self.scores, kind='stable')])[kept - 1]
         return float(thresholds[errors.argmin()]) if len(thresholds) else 1.0
 
+    def weighted_f1(self, threshold: float, weights: np.ndarray) -> np.ndarray:
+        """F1 for each row of `weights`, which says how often each image counts."""
+        hits = weights[:, self.image[self.correct & (self.scores >= threshold)]].sum(1)
+        return 2 * hits / np.maximum(weights @ (self.counts(threshold) + self.true_counts), 1)
+
     def at(self, threshold: float) -> dict[str, float]:
         kept = self.scores >= threshold
         hits, objects = int(self.correct[kept].sum()), int(self.true_counts.sum())

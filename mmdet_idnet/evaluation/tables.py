@@ -44,11 +44,10 @@ def _percent(value: float | None) -> str:
     return '-' if value is None else f'{100 * value:.1f}'
 
 
-def _difference(row: dict) -> str:
-    if not row['interval'] or not (row['difference'] or any(row['interval'])):
+def with_interval(difference: float, bounds: list[float] | None) -> str:
+    if not bounds or not (difference or any(bounds)):
         return '-'
-    low, high = (100 * bound for bound in row['interval'])
-    return f'{100 * row["difference"]:+.1f} [{low:+.1f}, {high:+.1f}]'
+    return f'{100 * difference:+.1f} [{100 * bounds[0]:+.1f}, {100 * bounds[1]:+.1f}]'
 
 
 def method_rows(results: dict, titles: dict[str, str] | None = None) -> list[list[str]]:
@@ -60,7 +59,7 @@ def method_rows(results: dict, titles: dict[str, str] | None = None) -> list[lis
         cells = {
             'Method': title,
             'AP': _percent(row['mAP']),
-            'Gain [95%]': _difference(row),
+            'Gain [95%]': with_interval(row['difference'], row['interval']),
             'AP50': _percent(row['mAP_50']),
             **({'Mask AP': _percent(row['mask_mAP'])} if 'mask_mAP' in row else {}),
             'F1': _percent(row['F1']),
