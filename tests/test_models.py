@@ -1,3 +1,5 @@
+import copy
+
 import mmcv
 import numpy as np
 import pytest
@@ -7,10 +9,11 @@ from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmdet.registry import MODELS
 from mmengine.config import Config
 from mmengine.structures import InstanceData
+from small_zoo import first_images
 from tiny import as_paper, build, random_boxes, sample
 from torch import nn
 
-from mmdet_idnet.models import LDPP, RIN
+from mmdet_idnet.models import LDPP, RIN, candidates
 from mmdet_idnet.models.detector import Phase
 from mmdet_idnet.models.families import base
 from mmdet_idnet.models.families.roi import roi_candidates
@@ -318,3 +321,36 @@ def test_corrected_boxes_leave_the_image_only_if_the_box_head_allows_it(cfg, cli
     model.roi_head.rin.readout.bias.data[1:5] = torch.tensor([-9.0, -9, 9, 9])
     (result,) = model.eval().predict(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
     assert bool(result.pred_instances.bboxes.min() >= 0) is clip
+
+
+@pytest.mark.parametrize('sizes', [(3, 0, 5), (0,)])
+def test_a_batchs_candidates_survive_being_packed_for_one_transfer(sizes):
+    images = [
+        InstanceData(
+            bboxes=torch.randn(n, 4),
+            scores=torch.rand(n).half(),
+            rows=torch.randint(2**31, (n,)),
+            embeddings=torch.randn(n, 7),
+        )
+        for n in sizes
+    ]
+    for new, old in zip(candidates._unpacked(candidates._packed(images), images), images):
+        torch.testing.assert_close(dict(new.items()), dict(old.items()), atol=0, rtol=0)
+    assert [len(image) for image in candidates.moved(images, 'meta')] == list(sizes)
+
+
+@torch.no_grad()
+def test_a_batch_of_any_size_asks_for_the_host_twice(trained, scenes, monkeypatch):
+    """A stand-in for a GPU, on which each is one transfer. The third finds them there already."""
+    model, asked = init_detector(*trained, device='cpu', palette='random'), []
+
+    def moved(images, device):
+        asked.append((len(images), 'host' if isinstance(device, str) else 'device'))
+        return candidates._unpacked(candidates._packed(images), images)
+
+    batch = first_images(model.cfg)
+    expected = [sample.pred_instances for sample in model.test_step(copy.deepcopy(batch))]
+    monkeypatch.setattr(base, 'moved', moved)
+    for sample, before in zip(model.test_step(batch), expected):
+        assert_same(sample.pred_instances, before)
+    assert asked == [(6, place) for place in ('host', 'device', 'host', 'host', 'device')]

@@ -73,3 +73,15 @@ def test_the_robustness_table_keeps_boxes_in_place_and_sees_what_a_change_costs(
     ]
     assert [rows['same'][2], rows['same'][5]] == [f'{100 * ours[key]:.1f}' for key in ('mAP', 'F1')]
     assert float(rows['blank'][2]) < 1 and float(rows['larger'][2]) > 50 * ours['mAP'] > 1
+
+
+def test_the_tradeoff_starts_from_both_models_own_ap(trained, stock, tmp_path, capsys):
+    run('tradeoff', [*trained, '--plot', str(tmp_path / 'plot.png')])
+    rows = {row[:13]: row.split()[2:] for row in capsys.readouterr().out.splitlines()}
+    before, after = (
+        100 * evaluate(read_config(config, dict(work_dir=str(tmp_path))), checkpoint)[key]
+        for (config, checkpoint), key in ((stock, 'coco/bbox_mAP'), (trained, 'bbox/mAP'))
+    )
+    first, cut = (list(map(float, rows[key][::2])) for key in ('As configured', 'score_thr 0.2'))
+    assert first == pytest.approx([before, after], abs=0.11) and cut[0] < first[0]
+    assert (tmp_path / 'plot.png').stat().st_size > 10_000

@@ -19,6 +19,7 @@ _COMMANDS = (
     'class-similarity',
     'benchmark',
     'robustness',
+    'tradeoff',
     'scenes',
     'survey',
 )

@@ -14,7 +14,7 @@ from .truth import Detections, ImageTruth
 COLOURS = dict(found='#19d15e', missed='#ff3b30', duplicate='#ffb000', false='#b26bff')
 SIDE = 320  # of a close-up, in pixels
 _MARGIN = 1.35  # times the side of the boxes in it
-_NEAR = 0.2  # boxes with a smaller IoU with the object are not drawn
+_NEAR = 0.3  # boxes with a smaller IoU with the object are not drawn
 
 
 class Mark(NamedTuple):
@@ -55,15 +55,20 @@ def only_found_by(comparison: Comparison, method: str, other: str) -> list[tuple
     """The (image, object) pairs that `method` finds and `other` misses, at equal precision.
 
     The largest come first, with size counting for more the more that an object is overlapped.
+    Last come those that were merely swapped for a neighbour.
     """
-    truths = comparison.split.truths
+    truths, ranked = comparison.split.truths, []
     found, also = (
         Outcomes(comparison.runs[name].detections, truths).found_at >= _threshold(comparison, name)
         for name in (method, other)
     )
-    places = [(image, index) for image, truth in enumerate(truths) for index in range(len(truth))]
-    interest = np.concatenate([np.sqrt(t.objects.area) * (0.1 + t.overlap) for t in truths])
-    return [places[row] for row in np.argsort(-interest, kind='stable') if found[row] > also[row]]
+    changes = np.split(found.astype(int) - also, np.cumsum(list(map(len, truths)))[:-1])
+    for image, (truth, change) in enumerate(zip(truths, changes)):
+        objects, won = truth.objects, np.flatnonzero(change > 0)
+        swapped = (truth.iou(objects.corners[won], objects.label[won]) > _NEAR) @ change <= 0
+        interest = np.sqrt(objects.area[won]) * (0.1 + truth.overlap[won])
+        ranked += zip(swapped, -interest, [image] * len(won), won.tolist())
+    return [(image, index) for _, _, image, index in sorted(ranked)]
 
 
 def close_ups(

@@ -17,7 +17,7 @@ from mmengine.structures import InstanceData
 from ..console import progress
 from ..datasets.batches import Batching
 from ..models import IDNet
-from ..models.candidates import rescaled
+from ..models.candidates import moved, rescaled
 from ..models.features import Features
 from .methods import Setting
 from .splits import Split
@@ -64,13 +64,13 @@ def _views(model: IDNet, split: Split, with_rin: bool) -> Iterator[tuple[View, d
     for batch in batching.grouped(batching.loaded(split.sample, positions)):
         (features, samples, found), seconds = _timed(model.candidates_of, pseudo_collate(batch))
         metas = [sample.metainfo for sample in samples]
-        sides, times = {False: found}, {False: seconds / len(batch)}
+        # Dozens of selections follow, and each would otherwise fetch these from the device.
+        sides, times = {False: moved(found, 'cpu')}, {False: seconds / len(batch)}
         if with_rin:
             sides[True], extra = _timed(model.head.look, features, found, metas)
             times[True] = (seconds + extra) / len(batch)
         for index, (sample, meta) in enumerate(zip(samples, metas)):
-            # Dozens of selections follow, and each would otherwise fetch these from the device.
-            candidates = {key: rescaled(side[index], meta).cpu() for key, side in sides.items()}
+            candidates = {key: rescaled(side[index], meta) for key, side in sides.items()}
             yield View(sample, next(truths), features.of_image(index), candidates), times
 
 

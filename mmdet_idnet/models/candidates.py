@@ -27,6 +27,29 @@ def updated(instances: InstanceData, **fields: Tensor) -> InstanceData:
     return InstanceData(**{**dict(instances.items()), **fields})
 
 
+def moved(images: list[InstanceData], device: torch.device | str) -> list[InstanceData]:
+    """A whole batch's candidates in one transfer: each transfer makes a GPU wait."""
+    if images[0].scores.device == torch.device(device):
+        return images
+    return _unpacked(_packed(images).to(device), images)
+
+
+def _packed(images: list[InstanceData]) -> Tensor:
+    """One table, in float64 so that it holds labels and rows exactly."""
+    columns = [torch.cat([image[key] for image in images]) for key in sorted(images[0].keys())]
+    return torch.column_stack([column.double() for column in columns])
+
+
+def _unpacked(table: Tensor, like: list[InstanceData]) -> list[InstanceData]:
+    examples, sizes = dict(sorted(like[0].items())), list(map(len, like))
+    parts = table.split([math.prod(example.shape[1:]) for example in examples.values()], 1)
+    columns = [
+        part.reshape(len(table), *example.shape[1:]).to(example.dtype).contiguous().split(sizes)
+        for part, example in zip(parts, examples.values())
+    ]
+    return [InstanceData(**dict(zip(examples, image))) for image in zip(*columns)]
+
+
 def _keep_all(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([boxes, scores[:, None]], 1), torch.arange(len(boxes), device=boxes.device)
 

@@ -15,7 +15,7 @@ from torch import nn
 
 from ...console import notice
 from ...errors import InputError
-from ..candidates import NO_NMS, clipped, rescaled, updated, upright
+from ..candidates import NO_NMS, clipped, moved, rescaled, updated, upright
 from ..class_similarity import ClassSimilarity
 from ..composition import StockMixin
 from ..features import Features, Shape
@@ -126,10 +126,15 @@ class IDNetHead(StockMixin):
         stock = {key: value for key, value in self.test_cfg.items() if key not in ADDED_KEYS}
         return ConfigDict({**stock, 'nms': NO_NMS, 'max_per_img': NO_LIMIT, 'score_thr': score_thr})
 
-    def _gathered(self, candidates: InstanceData) -> InstanceData:
-        settings, shortlist = self.settings, self.settings.shortlist(candidates)
-        shortlist = updated(shortlist, bboxes=upright(shortlist.bboxes))
-        return self.rin.gather(shortlist, settings.max_looks, settings.keep_stock_above or 1.0)
+    def _gathered(self, candidates: InstanceList) -> InstanceList:
+        """What the RIN looks at. It is chosen on the CPU, where a branch costs no transfer."""
+        settings, chosen = self.settings, []
+        for image in map(settings.shortlist, moved(candidates, 'cpu')):
+            image = updated(image, bboxes=upright(image.bboxes))
+            chosen.append(
+                self.rin.gather(image, settings.max_looks, settings.keep_stock_above or 1)
+            )
+        return moved(chosen, candidates[0].scores.device)
 
     def _run_rin(
         self, features: Features, candidates: InstanceList, metas: Sequence[dict]
@@ -141,8 +146,9 @@ class IDNetHead(StockMixin):
     def look(
         self, features: Features, candidates: InstanceList, metas: Sequence[dict]
     ) -> InstanceList:
-        """The RIN's view of each image's shortlist, clipped if the stock head clips."""
-        seen = self._run_rin(features, list(map(self._gathered, candidates)), metas)
+        """The RIN's view of each image's shortlist, on the CPU, clipped if the stock head clips."""
+        seen = self._run_rin(features, self._gathered(candidates), metas)
+        seen = moved(seen, 'cpu')
         if not self.clips_boxes:
             return seen
         return [clipped(image, meta['img_shape']) for image, meta in zip(seen, metas)]
@@ -150,7 +156,7 @@ class IDNetHead(StockMixin):
     def rin_loss(self, features: Features, candidates: InstanceList, samples: SampleList) -> dict:
         """Phase 2: the RIN's losses, as means over the images."""
         targets, limit = list(map(Targets.of, samples)), self.settings.max_per_img
-        chosen = list(map(self.loss_rin.sample, map(self._gathered, candidates), targets))
+        chosen = list(map(self.loss_rin.sample, self._gathered(candidates), targets))
         outputs = self._run_rin(features, chosen, [sample.metainfo for sample in samples])
         losses = [self.loss_rin(*image, limit) for image in zip(outputs, targets)]
         return {key: torch.stack([image[key] for image in losses]).mean() for key in losses[0]}
@@ -183,15 +189,17 @@ class IDNetHead(StockMixin):
         self, features: Features, candidates: InstanceList, metas: Sequence[dict], rescale: bool
     ) -> InstanceList:
         settings = self.settings
-        selection = settings.selection
+        selection, device = settings.selection, candidates[0].scores.device
         if selection.with_rin and (self.rin is None or self.has_trained_rin):
             candidates = self.look(features, candidates, metas)
         elif selection.with_rin:
             self._warn_untrained()
             selection = settings.stock
+        if selection.is_dpp:
+            candidates = moved(candidates, 'cpu')
         if rescale:
             candidates = list(map(rescaled, candidates, metas))
-        return [self.select(image, selection) for image in candidates]
+        return moved([self.select(image, selection) for image in candidates], device)
 
     def _warn_untrained(self) -> None:
         if not self._warned:

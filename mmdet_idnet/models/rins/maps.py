@@ -1,6 +1,5 @@
 """The second look's own small feature maps, made once an image from the frozen detector's."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -15,8 +14,8 @@ class _Conv(nn.Conv2d):
         self.norm = nn.LayerNorm(after)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = super().forward(x.contiguous(memory_format=torch.channels_last))
-        return self.norm(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        # The result has its channels last, which suits the next convolution and the crops.
+        return self.norm(super().forward(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 class CoarseMap(nn.Module):

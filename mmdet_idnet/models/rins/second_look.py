@@ -10,7 +10,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
 from ...errors import InputError
-from ..candidates import logit, updated
+from ..candidates import logit
 from ..features import Features, Shape
 from .base import BaseRIN
 from .crops import crop
@@ -48,7 +48,7 @@ class SecondLookRIN(BaseRIN):
     """Predicts each candidate's quality, a corrected box and an identity.
 
     Quality is the share of the IoU thresholds 0.5:0.95 that the box will pass.
-    For the loss, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
+    In training, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
     the first look's `first_logits` and `first_bboxes`.
 
     Args:
@@ -110,7 +110,8 @@ class SecondLookRIN(BaseRIN):
         if len(leaders) > count:
             leaders = leaders[: max(count, int((candidates.scores[leaders] > floor).sum()))]
         boxes, votes = voted(*columns, leaders)
-        return updated(candidates[leaders], bboxes=boxes, votes=votes)
+        kept = {key: column[leaders] for key, column in candidates.items()}
+        return InstanceData(**dict(kept, bboxes=boxes, votes=votes))
 
     def forward(
         self, features: Features, candidates: InstanceList, image_shapes: Sequence[tuple]
@@ -119,8 +120,13 @@ class SecondLookRIN(BaseRIN):
         joined = {key: torch.cat([image[key] for image in candidates]) for key in self.inputs}
         maps, wide = self.maps_of(features)
         fields = self.look(maps, joined, lambda column: column.split(sizes))
+        if not self.training:  # an InstanceData takes time for each field
+            fields = {key: fields[key] for key in ('bboxes', 'scores', 'embeddings')}
         per_image = zip(*(value.split(sizes) for value in fields.values()))
-        seen = [updated(old, **dict(zip(fields, new))) for old, new in zip(candidates, per_image)]
+        seen = [
+            InstanceData(labels=old.labels, rows=old.rows, **dict(zip(fields, new)))
+            for old, new in zip(candidates, per_image)
+        ]
         if self.training and self.dense is not None:
             for image, output in zip(seen, self.dense(wide)):
                 image.dense = [(output, self.maps[0].stride)] * len(image)

@@ -1,0 +1,4 @@
+from mmdet_idnet.cli import run
+
+if __name__ == '__main__':
+    run('tradeoff')
