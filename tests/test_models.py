@@ -351,6 +351,6 @@ def test_a_batch_of_any_size_asks_for_the_host_twice(trained, scenes, monkeypatc
     batch = first_images(model.cfg)
     expected = [sample.pred_instances for sample in model.test_step(copy.deepcopy(batch))]
     monkeypatch.setattr(base, 'moved', moved)
-    for sample, before in zip(model.test_step(batch), expected):
-        assert_same(sample.pred_instances, before)
+    for result, before in zip(model.test_step(batch), expected):
+        assert_same(result.pred_instances, before)
     assert asked == [(6, place) for place in ('host', 'device', 'host', 'host', 'device')]
