@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import math
 import sys
 from collections.abc import Iterable, Iterator, Sized
 from pathlib import Path
@@ -55,6 +56,10 @@ def log_to(path: Path) -> None:
         _logs[-1].file.write(held)
 
 
+def counted(number: int, noun: str) -> str:
+    return f'{number:,} {noun}{"" if number == 1 else "es" if noun.endswith("s") else "s"}'
+
+
 def say(text: str) -> None:
     if is_main_process():
         print(text, file=_logs[-1].stdout if _logs else sys.stdout, flush=True)
@@ -76,8 +81,8 @@ class Progress:
     def __init__(self, title: str, total: int | None, done: int = 0, lines: int = 1) -> None:
         self.stream: TextIO = _logs[-1].stderr if _logs else sys.stderr
         self.stream = self.stream if is_main_process() else io.StringIO()
-        shown = self.stream if self.stream.isatty() else io.StringIO()
-        self.bar = tqdm(desc=title, total=total, initial=done, leave=False, file=shown)
+        delay = 0 if self.stream.isatty() else math.inf  # before the bar is first drawn
+        self.bar = tqdm(None, title, total, False, self.stream, initial=done, delay=delay)
         left = (total or 0) - done
         self.marks = {done + max(left * (2 * n + 1) // (2 * lines), 1) for n in range(lines)}
 

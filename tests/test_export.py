@@ -90,7 +90,7 @@ def test_the_lines_in_the_docs_run_it_with_no_torch(exported, trained, scenes, t
 def test_each_family_with_no_candidates_and_with_thousands(name, scenes, tmp_path, capsys):
     cfg = small_config(name, scenes)
     settings = cfg.model.test_cfg.get('rcnn', cfg.model.test_cfg)
-    settings.update(score_thr=0.001, max_candidates=2000)
+    settings.update(score_thr=0.001, max_candidates=2000, max_per_img=100)
     if name == 'faster':
         cfg.model.test_cfg.rpn.update(nms_pre=1000, max_per_img=1000)
     else:
@@ -164,3 +164,9 @@ def test_a_file_that_is_there_or_that_differs_from_torch_is_not_written(
     with pytest.raises(SystemExit, match='Nothing was written: only'):
         export(trained, tmp_path / 'a.onnx')
     assert not (tmp_path / 'a.onnx').exists()
+
+
+def test_a_model_of_the_first_release_exports(scenes, tmp_path, capsys):
+    stored = [str(ROOT / f'tests/stored/0.1.0/retrofit.{suffix}') for suffix in ('py', 'pth')]
+    export(stored, tmp_path / 'a.onnx', '--images', str(scenes / 'images'))
+    assert float(re.search(r'([\d.]+)% of the detections', capsys.readouterr().out)[1]) > 98

@@ -16,6 +16,7 @@ from mmdet_idnet.models.losses.dense import dense_loss
 from mmdet_idnet.models.losses.targets import Targets
 from mmdet_idnet.models.pooling import QuickRoIAlign
 from mmdet_idnet.models.rins.groups import voted
+from mmdet_idnet.models.selection import HeadSettings
 
 NOTHING = torch.zeros(0, 4)
 # Two objects with an IoU of 12 / 28.
@@ -92,16 +93,16 @@ def test_the_dense_loss_asks_each_pixel_for_its_object_and_skips_ignored_ones():
     # Each pixel answers with a box of 32 around itself. The third has too low a bump to be asked.
     fit = bumps[1] * (1 - 24 / 40) / (bumps[0] + bumps[1])
     centre = 0.2 * 2 * math.log(2) / (sum(bumps) + 10)
-    assert dense_loss(outputs, 8, targets).item() == pytest.approx(3 * centre + fit, abs=1e-5)
+    assert dense_loss((outputs, 8), targets).item() == pytest.approx(3 * centre + fit, abs=1e-5)
 
     outputs[5, 0, 0] = math.log(9)  # the right class, at the centre: log 2 becomes -log 0.9
     saved = centre * (1 + math.log(0.9) / math.log(2)) / 2
-    assert dense_loss(outputs, 8, targets).item() == pytest.approx(
+    assert dense_loss((outputs, 8), targets).item() == pytest.approx(
         3 * centre - saved + fit, abs=1e-5
     )
 
     empty = Targets(NOTHING, torch.zeros(0).long(), torch.tensor([[0.0, 0, 16, 8]]))
-    assert dense_loss(outputs, 8, empty).item() == pytest.approx(0.2 * 2 * math.log(2) / 10)
+    assert dense_loss((outputs, 8), empty).item() == pytest.approx(0.2 * 2 * math.log(2) / 10)
 
 
 @pytest.mark.parametrize('count', [40, 2500])  # the larger is summed in strips
@@ -126,14 +127,17 @@ def candidates(boxes, scores, labels):
     )
 
 
-def test_only_near_copies_of_one_class_are_grouped_and_the_cap_spares_confident_groups():
+def test_only_near_copies_of_one_class_are_grouped_and_the_cap_spares_stock_detections():
+    def rows(found, max_candidates, floor=0.05, iou=0.5, group_iou=0.8):
+        cfg = dict(nms=dict(iou_threshold=iou), max_candidates=max_candidates)
+        settings = HeadSettings(dict(cfg, keep_stock_above=floor), 'test_cfg')
+        return rin(group_iou=group_iou).gather(found, settings).rows.tolist()
+
     boxes = torch.cat([TWO.boxes, TWO.boxes[:1] + 0.5, TWO.boxes[:1], FAR])
     found = candidates(boxes, [0.9, 0.3, 0.8, 0.2, 0.01], [0, 0, 0, 1, 0])
-    grouping = rin(group_iou=0.8)
-    assert grouping.gather(found, 10, 0.05).rows.tolist() == [0, 1, 3, 4]
-    assert grouping.gather(found, 1, 0.05).rows.tolist() == [0, 1, 3]
-    assert grouping.gather(found, 2, 1.0).rows.tolist() == [0, 1]
-    assert len(grouping.gather(found[:0], 2, 1.0)) == 0 and len(rin().gather(found, 1, 1.0)) == 5
+    assert rows(found, 100) == [0, 1, 3, 4] and rows(found, 1, group_iou=None) == [0, 1, 2, 3, 4]
+    assert rows(found, 3) == [0, 1, 3] and rows(found, 3, iou=0.3) == [0, 3]
+    assert rows(found, 6, floor=None) == [0, 1] and rows(found[:0], 3) == []
 
 
 def test_trust_mixes_the_quality_with_the_detectors_score():

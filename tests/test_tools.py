@@ -56,7 +56,7 @@ def test_the_demo_ends_with_a_table_and_a_picture(tmp_path, monkeypatch, capsys)
 def test_the_benchmark_prints_a_ratio_for_each_interface(trained, capsys):
     run('benchmark', [*trained, '--images', '1', '--rounds', '1'])
     rows = capsys.readouterr().out.split('Ratio\n')[1].splitlines()[1:]
-    assert len(rows) == 8 and all(float(row.split()[-1]) > 0 for row in rows)
+    assert len(rows) == 9 and all(float(row.split()[-1]) > 0 for row in rows)
     assert [row.split()[0] for row in rows[3:5]] == ['inference_detector', 'DetInferencer']
 
 

@@ -25,6 +25,7 @@ class Workload(NamedTuple):
     objects: int | None  # in each generated scene; None for the config's own data
     candidates: int | None  # an image, with random weights
     rounds: int
+    with_onnx: bool = False
 
 
 def selection_rows(rounds: int) -> list[list[str]]:
@@ -76,7 +77,7 @@ def model_rows(
     """With no checkpoint, the weights are random and the images are always generated."""
     cfg.model, device = as_idnet(cfg.model), choose_device(device)
     drop_pretrained(cfg.model)
-    images, objects, _, rounds = workload
+    images, objects, _, rounds, with_onnx = workload
     if checkpoint:
         classes = class_names(build_dataset(dict(cfg.test_dataloader.dataset, lazy_init=True)))
         model = load_model(cfg.model, checkpoint, classes, device)
@@ -102,6 +103,8 @@ def model_rows(
             *selection.per_image_rows(shortlists, "of the model's", max(rounds, 5)),
             *whole_model.inference_rows(cfg, state, paths, rounds, device, folder),
         ]
+        if with_onnx:
+            rows.append(whole_model.onnx_row(cfg, state, test, rounds))
         if training:
             train = _batches(next(leaves(build_dataset(cfg.train_dataloader.dataset))), images)
             rows += whole_model.training_rows(cfg, state, train, rounds, device)

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,15 @@ from mmdet.apis import DetInferencer, inference_detector
 from mmengine.config import Config
 from mmengine.optim import build_optim_wrapper
 
+from ..datasets.batches import Batching
+from ..datasets.media import Images
 from ..engine.runner import careful
 from ..models.conversion import as_stock, head_of
 from ..models.detector import Phase
+from ..workflows.deployed import DEFAULT_THRESHOLD, Deployed
+from ..workflows.export import onnx_session
+from ..workflows.loading import build_model
+from ..workflows.predict import run_on
 from .timing import race, row
 
 
@@ -40,6 +47,14 @@ def _test_loop(cfg: Config, state: dict, device: str, folder: Path) -> Callable:
     return lambda _: runner.test()
 
 
+def _predict(model: Any, photos: Path, out: Path, pictures: bool) -> None:
+    classes = list(map(str, range(1 + max(getattr(m, 'num_classes', 0) for m in model.modules()))))
+    deployed = Deployed(model, model.cfg, classes, DEFAULT_THRESHOLD, '')
+    run_on(
+        deployed, Images(photos, out), out, Batching.on(model.data_preprocessor.device), pictures
+    )
+
+
 def inference_rows(
     cfg: Config, state: dict, paths: Sequence[str], rounds: int, device: str, folder: Path
 ) -> list[list[str]]:
@@ -54,11 +69,33 @@ def inference_rows(
     }
     loops = {name: _test_loop(c, state, device, folder / name) for name, c in configs.items()}
     per_image = {name: ms / len(paths) for name, ms in race(loops, [None], rounds).items()}
+    photos = folder / 'photos'
+    photos.mkdir()
+    for number, path in enumerate(paths):
+        shutil.copy(path, photos / f'{number}{Path(path).suffix}')
+    predicts: dict = {
+        name: functools.partial(_predict, inferencer.model, photos, folder / 'out')
+        for name, inferencer in inferencers.items()
+    }
+    per_file = {name: ms / len(paths) for name, ms in race(predicts, [False], rounds).items()}
     return [
         row('inference_detector', race(calls, paths, rounds), 'ours', 'stock'),
         row('DetInferencer', race(inferencers, paths, rounds), 'ours', 'stock'),
         row("test.py's loop, an image", per_image, 'ours', 'stock'),
+        row('predict --no-pictures, an image', per_file, 'ours', 'stock'),
     ]
+
+
+def onnx_row(cfg: Config, state: dict, batches: Sequence[dict], rounds: int) -> list[str]:
+    """Both are exported by this package, which gives the stock detector's own detections."""
+    sessions: dict = {}
+    for name, config in dict(ours=cfg, stock=stock_config(cfg)).items():
+        model = build_model(config.model, 'cpu')
+        model.load_state_dict(state, strict=False)
+        inputs = [model.data_preprocessor(copy.deepcopy(batch))['inputs'] for batch in batches]
+        sessions[name] = functools.partial(onnx_session(model, inputs[0], {})[1].run, None)
+    times = race(sessions, [dict(input=x.numpy()) for x in inputs], rounds)
+    return row('ONNX Runtime', times, 'ours', 'stock')
 
 
 def training_rows(

@@ -27,6 +27,7 @@ def main(arguments: list[str]) -> None:
     )
     add('--candidates', type=int, help='with random weights: set score_thr to give so many')
     add('--inference-only', action='store_true', help='time no training steps')
+    add('--onnx', action='store_true', help='also time both as exported, in ONNX Runtime')
     add('--rounds', type=int, default=3)
     args = parser.parse_args(arguments)
     counts = (args.images, args.objects, args.candidates)
@@ -37,9 +38,11 @@ def main(arguments: list[str]) -> None:
     if args.config:
         cfg = read_config(args.config, args.cfg_options)
         checkpoint = args.checkpoint and checkpoint_source(args.checkpoint, args.config)
-        workload = Workload(args.images or 10, args.objects, args.candidates, args.rounds)
+        workload = Workload(
+            args.images or 10, args.objects, args.candidates, args.rounds, args.onnx
+        )
         rows = model_rows(cfg, checkpoint, workload, args.device, not args.inference_only)
-    elif any([*counts, args.cfg_options, args.device, args.inference_only]):
+    elif any([*counts, args.cfg_options, args.device, args.inference_only, args.onnx]):
         parser.error('every option but --rounds needs a config')
     else:
         rows = selection_rows(5 * args.rounds)

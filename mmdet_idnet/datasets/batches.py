@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeVar
 
 from ..errors import InputError
 
-Item, Result = TypeVar('Item'), TypeVar('Result')
+Item = TypeVar('Item')
+Result = TypeVar('Result')
 
 
 class Batching(NamedTuple):

@@ -57,7 +57,8 @@ def only_found_by(comparison: Comparison, method: str, other: str) -> list[tuple
     The largest come first, with size counting for more the more that an object is overlapped.
     Last come those that were merely swapped for a neighbour.
     """
-    truths, ranked = comparison.split.truths, []
+    truths = comparison.split.truths
+    ranked: list[tuple] = []
     found, also = (
         Outcomes(comparison.runs[name].detections, truths).found_at >= _threshold(comparison, name)
         for name in (method, other)

@@ -1,5 +1,7 @@
 """What follows the detector's trunk, for one image, in a form that can be traced."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,7 +9,7 @@ from torch import Tensor, nn
 from ..errors import InputError
 from ..models import IDNet, SecondLookRIN
 from ..models.candidates import upright
-from ..models.families.tracing import Columns, Suppress, tracer_of
+from ..models.families.tracing import SEARCHED, Columns, Suppress, tracer_of
 from ..models.features import Features
 from ..models.rins.groups import voted
 from ..models.score_map import apply_table
@@ -55,8 +57,9 @@ class Detect(nn.Module):
         selection = settings.selection
         self.rows = settings.max_per_img if settings.max_per_img > 0 else _UNLIMITED_ROWS
         is_nms = selection.is_stock and selection.nms.get('type', 'nms') == 'nms'
-        is_ours = selection.is_dpp and selection.with_rin and isinstance(head.rin, SecondLookRIN)
-        if not is_nms and not (is_ours and is_exportable(selection.post_process.selector)):  # type: ignore[attr-defined]
+        self.selector: Any = getattr(selection.post_process, 'selector', None)
+        is_ours = self.selector and selection.with_rin and isinstance(head.rin, SecondLookRIN)
+        if not is_nms and not (is_ours and is_exportable(self.selector)):
             raise InputError(
                 f'The post-process {selection.nms} cannot be exported: only IDNet+ as `retrofit` '
                 'writes it can, and plain NMS'
@@ -81,18 +84,21 @@ class Detect(nn.Module):
             boxes = boxes + (columns['labels'] * (boxes.max() + 1))[:, None]
         return self.suppress(boxes, columns['scores'], nms['iou_threshold'], most)
 
-    def _shortlist(self, columns: Columns) -> Columns:
-        """`HeadSettings.shortlist`, best first."""
-        settings = self.trunk.model.head.settings
-        best = columns['scores'].topk(4 * settings.max_candidates)
-        columns = _leading(_take(columns, best.indices), (best.values > 0).sum())
-        scores = columns['scores']
-        wanted = torch.arange(scores.shape[0]) < settings.max_candidates
-        if settings.keep_stock_above is not None and 'iou_threshold' in settings.stock.nms:
+    def _best_rows(self, columns: Columns, count: int) -> Tensor:
+        """`HeadSettings.best_rows`, for columns that have the best first."""
+        settings, scores = self.trunk.model.head.settings, columns['scores']
+        wanted, nms = torch.arange(scores.shape[0]) < count, settings.stock.nms
+        if settings.keep_stock_above is not None and nms.get('type', 'nms') == 'nms':
             confident = dict(columns, scores=scores * (scores > settings.keep_stock_above))
-            detected = self._kept(confident, settings.stock.nms, self.rows)
+            detected = self._kept(confident, nms, self.rows)
             wanted = wanted | (torch.zeros_like(scores).scatter(0, detected, 1.0) > 0)
-        return _take(columns, wanted.nonzero()[:, 0])
+        return wanted.nonzero()[:, 0]
+
+    def _shortlist(self, columns: Columns) -> Columns:
+        count = self.trunk.model.head.settings.max_candidates
+        best = columns['scores'].topk(SEARCHED * count)
+        columns = _leading(_take(columns, best.indices), (best.values > 0).sum())
+        return _take(columns, self._best_rows(columns, count))
 
     def _gathered(self, columns: Columns) -> Columns:
         """`SecondLookRIN.gather`."""
@@ -102,8 +108,7 @@ class Detect(nn.Module):
             return columns
         every = dict(columns, scores=scores + 1e-30)  # a lone row that scores 0 must stay
         leaders = self._kept(every, dict(iou_threshold=head.rin.group_iou), 2 * MAX_CANDIDATES)
-        early = torch.arange(leaders.shape[0]) < head.settings.max_looks
-        leaders = leaders[early | (scores[leaders] > (head.settings.keep_stock_above or 1.0))]
+        leaders = leaders[self._best_rows(_take(columns, leaders), head.settings.max_looks)]
         boxes, votes = voted(columns['bboxes'], scores, columns['labels'], leaders)
         return dict(_take(columns, leaders), bboxes=boxes, votes=votes)
 
@@ -115,7 +120,7 @@ class Detect(nn.Module):
         if head.clips_boxes:
             boxes = boxes.clamp(min=0).minimum(size.repeat(2))
         offered = boxes, seen['scores'] * (columns['scores'] > 0), labels, seen['embeddings']
-        picks, scores = select(settings.selection.post_process.selector, offered, self.rows)
+        picks, scores = select(self.selector, offered, self.rows)
         if settings.score_map and head.has_score_map:
             table = head.rin.score_map.table(settings.selection, settings.max_per_img)
             scores = apply_table(table, scores, labels[picks]) * (scores > 0)

@@ -9,12 +9,11 @@ import onnx
 import onnx.parser
 import torch
 from mmdeploy.codebase.mmdet.deploy.object_detection import MMDetection
-from mmdeploy.core import SYMBOLIC_REWRITER, RewriterContext
+from mmdeploy.core import RewriterContext
 from mmdeploy.mmcv.ops import ONNXNMSop
 from mmengine.config import Config
 from onnx import helper
 from torch import Tensor, nn
-from torch.onnx.symbolic_opset16 import grid_sampler
 
 from ..models import IDNet
 from .graph import Detect, Trunk
@@ -22,10 +21,6 @@ from .selector import PLACEHOLDER, SEARCH
 
 OPSET = 17  # the first with LayerNormalization
 _FREE = {0: 'batch', 2: 'height', 3: 'width'}
-
-
-# MMDeploy would write an operator of its own, though this opset has a standard one.
-SYMBOLIC_REWRITER.register_symbolic('grid_sampler', 'onnxruntime', is_pytorch=True)(grid_sampler)
 
 
 def _suppress(boxes: Tensor, scores: Tensor, iou: float, most: int) -> Tensor:
@@ -99,7 +94,7 @@ def onnx_model(model: IDNet, example: Tensor, metadata: dict[str, str]) -> onnx.
     for output, (name, (kind, shape)) in zip(body.output, shapes.items()):
         output.CopyFrom(helper.make_tensor_value_info(output.name, kind, shape))
         graph.output.append(helper.make_tensor_value_info(name, kind, ['batch', *shape]))
-    scan = dict(body=body, num_scan_inputs=len(scanned))
+    scan: dict = dict(body=body, num_scan_inputs=len(scanned))
     graph.node.append(helper.make_node('Scan', scanned, list(shapes), **scan))
     helper.set_model_props(whole, metadata)
     onnx.checker.check_model(whole)

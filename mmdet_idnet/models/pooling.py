@@ -9,7 +9,7 @@ from mmcv.ops import RoIAlign
 from torch import Tensor, nn
 
 
-@numba.njit(cache=True, fastmath=True, error_model='numpy', nogil=True)
+@numba.njit(cache=True, fastmath=False, error_model='numpy', nogil=True)  # a NaN must fail the test
 def _taps(start: float, side: float, bins: int, ratio: int, size: int) -> tuple:
     """Along one axis: each bin's (bins, size) weights on the pixels, and where they are not 0."""
     weights, spans = np.zeros((bins, size + 1), np.float32), np.zeros((bins, 2), np.int64)

@@ -77,14 +77,21 @@ class HeadSettings:
         self.max_looks = math.ceil(_LOOKED_AT * self.max_candidates)
 
     def shortlist(self, candidates: InstanceData) -> InstanceData:
-        """What the RIN looks at: the best candidates, and the stock detections beyond them."""
+        """What the RIN gets."""
         if len(candidates) <= self.max_candidates:
             return candidates
-        scores, rows = candidates.scores.topk(self.max_candidates)
-        if self.keep_stock_above is not None and scores[-1] > self.keep_stock_above:
-            detected = self._stock_detections(candidates, self.keep_stock_above)
-            rows = torch.cat([rows, detected[~torch.isin(detected, rows)]])[:MAX_RIN_CANDIDATES]
-        return candidates[rows]
+        return candidates[self.best_rows(candidates, self.max_candidates)]
+
+    def best_rows(self, candidates: InstanceData, count: int) -> Tensor:
+        """Of the `count` best candidates, and of the stock detections beyond them."""
+        (scores, rows), floor = candidates.scores.topk(count), self.keep_stock_above
+        if floor is None or scores[-1] <= floor:
+            return rows
+        if len(candidates) > 2 * count:  # a look at the best may save one at them all
+            if len(self._stock_detections(candidates, float(scores[-1]))) == self.max_per_img:
+                return rows
+        detected = self._stock_detections(candidates, floor)
+        return torch.cat([rows, detected[~torch.isin(detected, rows)]])[:MAX_RIN_CANDIDATES]
 
     def _stock_detections(self, candidates: InstanceData, floor: float) -> Tensor:
         confident = (candidates.scores > floor).nonzero()[:, 0]

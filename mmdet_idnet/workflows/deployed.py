@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from mmdet.models import RPNHead
 from mmdet.registry import DATASETS
 from mmengine.config import Config
 
@@ -46,7 +47,8 @@ def load_deployed(
         raise InputError(f'--score-thr must be from 0 to 1, not {threshold}')
     model = build_as_written(cfg.model, device)
     classes = _classes(cfg, load_weights(model, checkpoint), checkpoint)
-    counts = {getattr(part, 'num_classes', None) for part in model.modules()} - {None}
+    parts = (part for part in model.modules() if not isinstance(part, RPNHead))
+    counts = {getattr(part, 'num_classes', None) for part in parts} - {None}
     if len(classes) not in (counts or {len(classes) or None}):
         raise InputError(
             f"{checkpoint} and its config name {len(classes)} classes, which is not the model's "

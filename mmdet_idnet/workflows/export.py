@@ -54,6 +54,22 @@ def metadata_of(deployed: Deployed) -> dict[str, str]:
     return {key: json.dumps(value) for key, value in values.items()}
 
 
+def onnx_session(model: Any, example: torch.Tensor, metadata: dict[str, str]) -> tuple[bytes, Any]:
+    """The content of the file, and an ONNX Runtime session on it."""
+    with blaming('Export needs the official MMDetection, and `pip install ".[export]"` in a clone'):
+        import onnxruntime
+
+        from ..export.onnx_file import onnx_model
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Its threads would go on spinning after a run, and slow down whatever runs next.
+    options.add_session_config_entry('session.force_spinning_stop', '1')
+    with blaming(f'{model.stock_class.__name__} cannot be exported'):
+        content = onnx_model(model, example, metadata).SerializeToString()
+        return content, onnxruntime.InferenceSession(content, options, ['CPUExecutionProvider'])
+
+
 def run_onnx(session: Any, model: Any, image: dict) -> InstanceData:
     """The detections of an ONNX Runtime session on a packed image, as `model` would give them."""
     data = model.data_preprocessor(pseudo_collate([copy.deepcopy(image)]), False)
@@ -98,18 +114,11 @@ def export(
     deployed = load_deployed(cfg, checkpoint, 'cpu')
     model = deployed.model
     tracer_of(model)
-    with blaming('Export needs an extra on the official stack: pip install "mmdet-idnet[export]"'):
-        import onnxruntime
-
-        from ..export.onnx_file import onnx_model
-
     packed = _images(cfg, images)
     example = model.data_preprocessor(pseudo_collate(copy.deepcopy(packed[:1])), False)['inputs']
     addition = ' with IDNet+' * model.head.settings.selection.with_rin
     say(f'Exporting {model.stock_class.__name__}{addition}')
-    with blaming(f'{cfg.filename} cannot be exported'):
-        content = onnx_model(model, example, metadata_of(deployed)).SerializeToString()
-        session = onnxruntime.InferenceSession(content, providers=['CPUExecutionProvider'])
+    content, session = onnx_session(model, example, metadata_of(deployed))
     say(_check(session, model, packed))
     with replacing(out) as partial:
         partial.write_bytes(content)

@@ -12,7 +12,7 @@ import torch
 from mmengine.config import Config
 from mmengine.dataset import Compose, pseudo_collate
 
-from ..console import log_to, progress, say
+from ..console import counted, log_to, progress, say
 from ..datasets.batches import Batching
 from ..datasets.media import Frame, Images, Video, open_source
 from ..datasets.pipelines import unlabelled_pipeline
@@ -81,11 +81,11 @@ def detect_all(
             if 'bboxes' not in found:
                 raise InputError(f'{type(deployed.model).__name__} does not detect boxes')
             found = found.cpu().numpy()
-            counted = found[found.scores >= deployed.threshold]
+            kept = found[found.scores >= deployed.threshold]
             for write in writers:
-                write(image['frame'], image['pixels'], found, counted)
+                write(image['frame'], image['pixels'], found, kept)
             images += 1
-            totals += np.bincount(counted.labels, minlength=len(totals))
+            totals += np.bincount(kept.labels, minlength=len(totals))
     return images, totals
 
 
@@ -121,10 +121,9 @@ def run_on(
 
     common = [f'{totals[n]:,} {classes[n]}' for n in np.argsort(-totals)[:_NAMED] if totals[n]]
     written = ', '.join(name for name in _OUTPUTS if (out / name).exists())
-    text = (
-        f'Counted {totals.sum():,} objects in {done:,} {"frames" if rate else "images"}'
-        f'{": " * bool(common)}{", ".join(common)}\nWrote {written} in {out}'
-    )
+    objects, images = counted(totals.sum(), 'object'), counted(done, 'frame' if rate else 'image')
+    listed = f': {", ".join(common)}' if common else ''
+    text = f'Counted {objects} in {images}{listed}\nWrote {written} in {out}'
     if unreadable:
         return Summary(text, f'{unreadable:,} of the images could not be read: see above')
     if frames.total and done + 1 < (1 - _FRAME_SLACK) * frames.total:
@@ -150,7 +149,7 @@ def predict(
     batching = Batching.on(deployed.model.data_preprocessor.device, batch_size)
     log_to(out / 'predict.log')
     if isinstance(frames, Images):
-        others = f', and passed over {frames.passed_over:,} other files' * bool(frames.passed_over)
-        say(f'Found {frames.total:,} images{others}')
+        others = f', and passed over {counted(frames.passed_over, "other file")}'
+        say(f'Found {counted(len(frames.names), "image")}{others * bool(frames.passed_over)}')
     say(f'Counting scores from {deployed.threshold:.3f} up: {deployed.threshold_source}')
     return run_on(deployed, frames, out, batching, pictures)

@@ -10,7 +10,7 @@ from mmengine.config import Config
 from mmengine.dist import get_world_size, is_main_process
 
 from ..config_text import config_text
-from ..console import log_to, say
+from ..console import counted, log_to, say
 from ..datasets.checks import build_dataset, check_dataset, fingerprint
 from ..datasets.records import leaves, records
 from ..devices import choose_device
@@ -132,7 +132,7 @@ def retrofit(stock: Config, checkpoint: str, work_dir: Path, options: Options) -
     classes = check_dataset(train, training=True)
     check_same_classes(dict(train=classes, val=check_dataset(val.dataset)))
     say(
-        f'{stock.model.type}, with {len(classes)} {"class" + "es" * (len(classes) > 1)}: '
+        f'{stock.model.type}, with {counted(len(classes), "class")}: '
         f'{sum(map(len, leaves(train))):,} images to train on, and {len(val.truths):,} for '
         f'{val.protocol.upper()} AP'
     )

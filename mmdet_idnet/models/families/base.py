@@ -131,9 +131,7 @@ class IDNetHead(StockMixin):
         settings, chosen = self.settings, []
         for image in map(settings.shortlist, moved(candidates, 'cpu')):
             image = updated(image, bboxes=upright(image.bboxes))
-            chosen.append(
-                self.rin.gather(image, settings.max_looks, settings.keep_stock_above or 1)
-            )
+            chosen.append(self.rin.gather(image, settings))
         return moved(chosen, candidates[0].scores.device)
 
     def _run_rin(

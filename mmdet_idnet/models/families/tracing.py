@@ -17,6 +17,8 @@ from ...errors import InputError
 from ..features import Features
 from .roi import IDNetRoIHead
 
+SEARCHED = 4  # times max_candidates: how far down a graph looks for stock detections to keep
+
 Columns = dict[str, Tensor]  # as candidates have them. Those that are none score 0
 Suppress = Callable[[Tensor, Tensor, float, int], Tensor]  # NMS: boxes, scores, IoU, most picks
 
@@ -87,7 +89,7 @@ def _rtmdet(model: Any, features: Features, size: Tensor, suppress: Suppress) ->
     logits, distances = head(features)
     for level_logits, level_distances, points in zip(logits, distances, _priors(head, logits)):
         scores = _rows(level_logits, classes).flatten().sigmoid()
-        count = min(head.test_cfg.get('nms_pre', 2**30), 4 * head.settings.max_candidates)
+        count = min(head.test_cfg.get('nms_pre', 2**30), SEARCHED * head.settings.max_candidates)
         scores, places = _best(scores, dict(nms_pre=count))  # no more could be shortlisted
         rows = torch.div(places, classes, rounding_mode='trunc')
         boxes = head.bbox_coder.decode(points[rows], _rows(level_distances, 4)[rows])

@@ -33,9 +33,10 @@ def _nearest(points: Tensor, boxes: Tensor, least_side: float) -> tuple[Tensor, 
     return torch.exp(-least.clamp(max=2) / (2 * _SPREAD**2)) * (least < 2), owner
 
 
-def dense_loss(outputs: Tensor, stride: int, targets: Targets) -> Tensor:
-    """`outputs` (4 + C, H, W) has the log distances to the sides, in two strides, and then each
-    class's logit of a bump on the object's centre."""
+def dense_loss(dense: tuple[Tensor, int], targets: Targets) -> Tensor:
+    """`dense` is a (4 + C, H, W) map and its stride. The map has the log distances to the sides,
+    in two strides, and then each class's logit of a bump on the object's centre."""
+    outputs, stride = dense
     rows, columns = (torch.arange(size, device=outputs.device) for size in outputs.shape[1:])
     points = (torch.cartesian_prod(rows, columns).flip(1) + 0.5) * stride
     distances, logits = outputs.float().flatten(1).T.split([4, len(outputs) - 4], 1)

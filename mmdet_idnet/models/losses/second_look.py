@@ -112,7 +112,7 @@ class SecondLookLoss(nn.Module):
                 loss_selection=self._selection_loss(outputs, iou, max_num),
             )
             if dense is not None:  # the same (map, stride) comes with each candidate
-                losses['loss_dense'] = dense_loss(*dense[0], targets) if dense else 0 * quality
+                losses['loss_dense'] = dense_loss(dense[0], targets) if dense else 0 * quality
         return {key: self.weights[key] * value for key, value in losses.items()}
 
     def _selection_loss(self, outputs: InstanceData, iou: Tensor, max_num: int) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...errors import InputError
 from ..score_map import ScoreMap
+from ..selection import HeadSettings
 
 
 class BaseRIN(BaseModule):
@@ -24,8 +25,8 @@ class BaseRIN(BaseModule):
         self.register_buffer('trained', torch.tensor(False))
         self.score_map = ScoreMap()
 
-    def gather(self, candidates: InstanceData, count: int, floor: float) -> InstanceData:
-        """What it will look at. If it thins them, `count` stay, or all that score over `floor`."""
+    def gather(self, candidates: InstanceData, settings: HeadSettings) -> InstanceData:
+        """What it will look at, out of one image's shortlist."""
         return candidates
 
     def misfit(self, state_dict: dict, prefix: str) -> str | None:

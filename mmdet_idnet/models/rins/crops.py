@@ -14,21 +14,29 @@ def crop(feature_map: Tensor, boxes: Tensor, stride: int, size: int, context: fl
     steps = ((torch.arange(size, device=boxes.device) + 0.5) / size - 0.5) * context
     offsets = torch.stack([steps.repeat(size), steps[:, None].expand(size, size).flatten()], 1)
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-    points = centres + offsets[:, None] * sides
-    if torch.are_deterministic_algorithms_enabled():
-        samples = _sample_by_index(feature_map.float(), points / stride - 0.5)
-    else:
-        grid = torch.stack([points[..., 0] / width, points[..., 1] / height], -1) * (2 / stride) - 1
-        samples = F.grid_sample(feature_map[None].float(), grid[None], align_corners=False)[0]
+    x, y = ((centres[:, n] + offsets[:, n, None] * sides[:, n]) / stride for n in (0, 1))
+    if torch.are_deterministic_algorithms_enabled() or torch.jit.is_tracing():
+        return _sample_by_index(feature_map.float(), x.t() - 0.5, y.t() - 0.5)
+    grid = torch.stack([x * (2 / width), y * (2 / height)], -1) - 1
+    samples = F.grid_sample(feature_map[None].float(), grid[None], align_corners=False)[0]
     return samples.flatten(0, 1).t()  # a view, which a linear layer reads with no copy
 
 
-def _sample_by_index(feature_map: Tensor, points: Tensor) -> Tensor:
-    """`grid_sample`, whose gradient has no deterministic form on CUDA, by plain indexing."""
-    padded = F.pad(feature_map, (1, 1, 1, 1))
-    last = points.new_tensor([padded.shape[2] - 1, padded.shape[1] - 1])
-    points = (points + 1).clamp(min=0).minimum(last)
-    corner = points.floor().minimum(last - 1)
-    (x, y), (right, down) = corner.long().unbind(-1), (points - corner).unbind(-1)
-    top, bottom = (padded[:, row, x].lerp(padded[:, row, x + 1], right) for row in (y, y + 1))
-    return top.lerp(bottom, down)
+def _sample_by_index(feature_map: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """The same by plain indexing. The gradient of `grid_sample` has no deterministic form on CUDA,
+    and ONNX Runtime's GridSample is slow."""
+    # A border of zeros, and one more to the right and below for the neighbours of its pixels.
+    padded = F.pad(feature_map, (1, 2, 1, 2))
+    height, width = padded.shape[1:]
+    pixels = padded.flatten(1).t()
+    x, y = ((axis + 1).clamp(min=0) for axis in (x, y))
+    x, y = (axis - (axis - (side - 2)).relu() for axis, side in ((x, width), (y, height)))
+    places = y.long() * width + x.long()
+    right, down = ((axis - axis.floor())[..., None] for axis in (x, y))
+
+    def row(start: Tensor) -> Tensor:
+        left = pixels[start]
+        return left + (pixels[start + 1] - left) * right
+
+    top = row(places)
+    return (top + (row(places + width) - top) * down).transpose(1, 2).flatten(1)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ...errors import InputError
 from ..candidates import logit
 from ..features import Features, Shape
+from ..selection import HeadSettings
 from .base import BaseRIN
 from .crops import crop
 from .groups import leaders_of, voted
@@ -102,13 +103,13 @@ class SecondLookRIN(BaseRIN):
         self.norm = nn.LayerNorm(hidden_channels)
         self.readout = _Readout(hidden_channels, embed_channels)
 
-    def gather(self, candidates: InstanceData, count: int, floor: float) -> InstanceData:
+    def gather(self, candidates: InstanceData, settings: HeadSettings) -> InstanceData:
         if self.group_iou is None:
             return candidates
         columns = candidates.bboxes, candidates.scores, candidates.labels
         leaders = leaders_of(*columns, self.group_iou)
-        if len(leaders) > count:
-            leaders = leaders[: max(count, int((candidates.scores[leaders] > floor).sum()))]
+        if len(leaders) > settings.max_looks:
+            leaders = leaders[settings.best_rows(candidates[leaders], settings.max_looks)]
         boxes, votes = voted(*columns, leaders)
         kept = {key: column[leaders] for key, column in candidates.items()}
         return InstanceData(**dict(kept, bboxes=boxes, votes=votes))
