@@ -135,7 +135,8 @@ def test_only_near_copies_of_one_class_are_grouped_and_the_cap_spares_stock_dete
 
     boxes = torch.cat([TWO.boxes, TWO.boxes[:1] + 0.5, TWO.boxes[:1], FAR])
     found = candidates(boxes, [0.9, 0.3, 0.8, 0.2, 0.01], [0, 0, 0, 1, 0])
-    assert rows(found, 100) == [0, 1, 3, 4] and rows(found, 1, group_iou=None) == [0, 1, 2, 3, 4]
+    assert rows(found, 13) == [0, 1, 3, 4] and rows(found, 1, group_iou=None) == [0, 1, 2, 3, 4]
+    assert rows(found, 100) == [0, 1, 3, 4, 2]  # there is room for the copy
     assert rows(found, 3) == [0, 1, 3] and rows(found, 3, iou=0.3) == [0, 3]
     assert rows(found, 6, floor=None) == [0, 1] and rows(found[:0], 3) == []
 

@@ -11,7 +11,7 @@ from ..models import IDNet, SecondLookRIN
 from ..models.candidates import upright
 from ..models.families.tracing import SEARCHED, Columns, Suppress, tracer_of
 from ..models.features import Features
-from ..models.rins.groups import voted
+from ..models.rins.groups import chosen
 from ..models.score_map import apply_table
 from .selector import is_exportable, select
 
@@ -109,8 +109,9 @@ class Detect(nn.Module):
         every = dict(columns, scores=scores + 1e-30)  # a lone row that scores 0 must stay
         leaders = self._kept(every, dict(iou_threshold=head.rin.group_iou), 2 * MAX_CANDIDATES)
         leaders = leaders[self._best_rows(_take(columns, leaders), head.settings.max_looks)]
-        boxes, votes = voted(columns['bboxes'], scores, columns['labels'], leaders)
-        return dict(_take(columns, leaders), bboxes=boxes, votes=votes)
+        offered = columns['bboxes'], scores, columns['labels']
+        rows, boxes, votes = chosen(*offered, leaders, head.settings.max_looks)
+        return dict(_take(columns, rows), bboxes=boxes, votes=votes)
 
     def _second_look(self, features: Features, columns: Columns, size: Tensor) -> Columns:
         head, columns = self.trunk.model.head, self._gathered(self._shortlist(columns))

@@ -23,6 +23,9 @@ _RARE = 20
 # The stock detector can score under its own `score_thr`, through centerness or Soft-NMS. That
 # tail is squeezed into so narrow a band above the threshold.
 _BAND = 0.005
+# Where NMS deletes many true objects, we have more results worth keeping than it has. So this many
+# times its number stay in that band, and only the rest fall under the threshold.
+_SPARE = 3
 SAMPLE_SIZE = 100_000  # candidates kept to fit other selections on: 4 MB
 
 
@@ -89,12 +92,13 @@ def _matched(ours: np.ndarray, stock: np.ndarray, knots: np.ndarray, floor: floa
     stock = np.where(stock < band, floor + _BAND * stock / band, stock)
     # Rank 0 is a score of 1, and the rank after the last is a score of 0.
     ranks = np.interp(knots, [0, *ours, 1], np.arange(len(ours) + 2)[::-1])
-    end = max(len(ours), len(stock) + 1) + 1
-    return np.interp(ranks, [*range(len(stock) + 2), end], [1, *stock, floor, 0])
+    last = _SPARE * len(stock) + 1
+    end = max(len(ours), last) + 1
+    return np.interp(ranks, [*range(len(stock) + 1), last, end], [1, *stock, floor, 0])
 
 
 def fit_table(ours: Scores, stock: Scores, num_classes: int, floor: float) -> Tensor:
-    """(C, knots) each class's map. Results beyond the stock detector's last map under `floor`."""
+    """(C, knots) each class's map. Results far beyond the stock detector's last map under `floor`."""
     knots = 1 / (1 + np.exp(-_FIRST_LOGIT - _LOGIT_STEP * np.arange(_KNOTS)))
     pooled = _matched(ours.scores.numpy(), stock.scores.numpy(), knots, floor)
     rows = []

@@ -15,7 +15,7 @@ from ..features import Features, Shape
 from ..selection import HeadSettings
 from .base import BaseRIN
 from .crops import crop
-from .groups import leaders_of, voted
+from .groups import chosen, leaders_of
 from .maps import CoarseMap, FineMap
 from .neighbours import STATISTICS, sides_of, summarize
 
@@ -53,8 +53,8 @@ class SecondLookRIN(BaseRIN):
     the first look's `first_logits` and `first_bboxes`.
 
     Args:
-        group_iou: candidates that overlap a better one by more get no look, and only vote on its
-            box. With None, each gets a look.
+        group_iou: candidates that overlap a better one by more vote on its box, and get a look of
+            their own only if there is room. With None, each gets a look and none votes.
         trust: the new score is quality^(1 - trust) * the detector's score^trust. It may be changed
             after training.
         dropout: of whole channels. The detector's features fit its training images too well.
@@ -110,8 +110,8 @@ class SecondLookRIN(BaseRIN):
         leaders = leaders_of(*columns, self.group_iou)
         if len(leaders) > settings.max_looks:
             leaders = leaders[settings.best_rows(candidates[leaders], settings.max_looks)]
-        boxes, votes = voted(*columns, leaders)
-        kept = {key: column[leaders] for key, column in candidates.items()}
+        rows, boxes, votes = chosen(*columns, leaders, settings.max_looks)
+        kept = {key: column[rows] for key, column in candidates.items()}
         return InstanceData(**dict(kept, bboxes=boxes, votes=votes))
 
     def forward(
