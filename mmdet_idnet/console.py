@@ -47,13 +47,17 @@ def quiet() -> Iterator[None]:
         _logs.pop().file.close()
 
 
-def log_to(path: Path) -> None:
-    """From now on a quiet command adds to this file, starting with what it has held."""
+def log_to(path: Path) -> str | None:
+    """From now on a quiet command adds to this file, starting with what it has held.
+
+    Returns the name of its log, which stays the first that was given.
+    """
     if _logs and isinstance(_logs[-1].file, io.StringIO) and is_main_process():
         held = _logs[-1].file.getvalue()
         path.parent.mkdir(parents=True, exist_ok=True)
         _logs[-1].file = path.open('a', buffering=1, encoding='utf-8', errors='backslashreplace')
         _logs[-1].file.write(held)
+    return getattr(_logs[-1].file, 'name', None) if _logs else None
 
 
 def counted(number: int, noun: str) -> str:

@@ -147,10 +147,10 @@ def retrofit(stock: Config, checkpoint: str, work_dir: Path, options: Options) -
         raise InputError(f'{checkpoint} would be overwritten: choose another --work-dir')
     identity = _identity(cfg, weights, train, val.dataset)
     on_main_rank(lambda: folder.claim(identity, steps, config_text(cfg), options.overwrite))
-    log_to(folder.log)
+    log = log_to(folder.log) or folder.training
     trained_now = folder.finished_steps() != steps
     if trained_now:
-        say(f'Training the second look for {steps:,} steps. The log is {folder.log}')
+        say(f'Training the second look for {steps:,} steps. The log is in {log}')
         _train(cfg, weights, train, val.dataset, folder, options)
     if not is_main_process():
         return ''
