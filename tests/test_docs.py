@@ -13,7 +13,7 @@ from mmdet_idnet.cli import run
 
 PAGES = [ROOT / 'README.md', ROOT / 'configs/idnet/README.md', *sorted(ROOT.glob('docs/*.md'))]
 # The manual in the order that a user follows it. The other pages have the same commands.
-WALK = ['README.md', 'docs/annotations.md', 'docs/own-data.md', 'docs/settings.md']
+WALK = ['README.md', 'docs/own-data.md', 'docs/annotations.md', 'docs/settings.md']
 WALK += ['docs/deployment.md', 'docs/speed.md']
 _QUICK = dict(retrofit=['--iters', '2'], benchmark=['--images', '1', '--rounds', '1'])
 

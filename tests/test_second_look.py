@@ -146,7 +146,7 @@ def test_trust_mixes_the_quality_with_the_detectors_score():
         candidates(TWO.boxes, [0.81, 0.25], [0, 1]),
         Features([torch.rand(1, 4, 4, 4)]),
     )
-    (seen,) = rin(trust=0.5).train()(features, [found], [(32, 32)])
+    (seen,) = rin(trust=0.5).for_loss(features, [found], [(32, 32)])
     torch.testing.assert_close(seen.scores, seen.logits.sigmoid().sqrt() * torch.tensor([0.9, 0.5]))
 
 

@@ -98,7 +98,7 @@ def _matched(ours: np.ndarray, stock: np.ndarray, knots: np.ndarray, floor: floa
 
 
 def fit_table(ours: Scores, stock: Scores, num_classes: int, floor: float) -> Tensor:
-    """(C, knots) each class's map. Results far beyond the stock detector's last map under `floor`."""
+    """(C, knots) each class's map. Results far past the stock ones map under `floor`."""
     knots = 1 / (1 + np.exp(-_FIRST_LOGIT - _LOGIT_STEP * np.arange(_KNOTS)))
     pooled = _matched(ours.scores.numpy(), stock.scores.numpy(), knots, floor)
     rows = []

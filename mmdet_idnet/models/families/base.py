@@ -134,18 +134,13 @@ class IDNetHead(StockMixin):
             chosen.append(self.rin.gather(image, settings))
         return moved(chosen, candidates[0].scores.device)
 
-    def _run_rin(
-        self, features: Features, candidates: InstanceList, metas: Sequence[dict]
-    ) -> InstanceList:
-        if not isinstance(features, Features):
-            raise InputError(f"A RIN needs model.type='IDNet' to hand its features to {self.key}")
-        return self.rin(features, candidates, [meta['img_shape'] for meta in metas])
-
     def look(
         self, features: Features, candidates: InstanceList, metas: Sequence[dict]
     ) -> InstanceList:
         """The RIN's view of each image's shortlist, on the CPU, clipped if the stock head clips."""
-        seen = self._run_rin(features, self._gathered(candidates), metas)
+        if not isinstance(features, Features):
+            raise InputError(f"A RIN needs model.type='IDNet' to hand its features to {self.key}")
+        seen = self.rin(features, self._gathered(candidates), [meta['img_shape'] for meta in metas])
         seen = moved(seen, 'cpu')
         if not self.clips_boxes:
             return seen
@@ -155,7 +150,7 @@ class IDNetHead(StockMixin):
         """Phase 2: the RIN's losses, as means over the images."""
         targets, limit = list(map(Targets.of, samples)), self.settings.max_per_img
         chosen = list(map(self.loss_rin.sample, self._gathered(candidates), targets))
-        outputs = self._run_rin(features, chosen, [sample.metainfo for sample in samples])
+        outputs = self.rin.for_loss(features, chosen, [sample.img_shape for sample in samples])
         losses = [self.loss_rin(*image, limit) for image in zip(outputs, targets)]
         return {key: torch.stack([image[key] for image in losses]).mean() for key in losses[0]}
 

@@ -29,6 +29,10 @@ class BaseRIN(BaseModule):
         """What it will look at, out of one image's shortlist."""
         return candidates
 
+    def for_loss(self, *inputs: object) -> list[InstanceData]:
+        """As a call, with whatever else its loss needs."""
+        return self(*inputs)
+
     def misfit(self, state_dict: dict, prefix: str) -> str | None:
         """How a checkpoint's trained RIN differs from this one, if it has one and it does."""
         if not state_dict.get(f'{prefix}trained', False):

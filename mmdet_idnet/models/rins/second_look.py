@@ -49,7 +49,7 @@ class SecondLookRIN(BaseRIN):
     """Predicts each candidate's quality, a corrected box and an identity.
 
     Quality is the share of the IoU thresholds 0.5:0.95 that the box will pass.
-    In training, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
+    For the loss, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
     the first look's `first_logits` and `first_bboxes`.
 
     Args:
@@ -58,7 +58,7 @@ class SecondLookRIN(BaseRIN):
         trust: the new score is quality^(1 - trust) * the detector's score^trust. It may be changed
             after training.
         dropout: of whole channels. The detector's features fit its training images too well.
-        dense_head: in training, also give `dense`: the output that `dense_loss` needs.
+        dense_head: also give `dense`: the output that `dense_loss` needs.
     """
 
     rescores = True
@@ -114,21 +114,28 @@ class SecondLookRIN(BaseRIN):
         kept = {key: column[rows] for key, column in candidates.items()}
         return InstanceData(**dict(kept, bboxes=boxes, votes=votes))
 
+    def for_loss(self, *inputs: object) -> InstanceList:
+        return self(*inputs, everything=True)
+
     def forward(
-        self, features: Features, candidates: InstanceList, image_shapes: Sequence[tuple]
+        self,
+        features: Features,
+        candidates: InstanceList,
+        image_shapes: Sequence[tuple],
+        everything: bool = False,
     ) -> InstanceList:
         sizes = [len(image) for image in candidates]
         joined = {key: torch.cat([image[key] for image in candidates]) for key in self.inputs}
         maps, wide = self.maps_of(features)
         fields = self.look(maps, joined, lambda column: column.split(sizes))
-        if not self.training:  # an InstanceData takes time for each field
+        if not everything:  # an InstanceData takes time for each field
             fields = {key: fields[key] for key in ('bboxes', 'scores', 'embeddings')}
         per_image = zip(*(value.split(sizes) for value in fields.values()))
         seen = [
             InstanceData(labels=old.labels, rows=old.rows, **dict(zip(fields, new)))
             for old, new in zip(candidates, per_image)
         ]
-        if self.training and self.dense is not None:
+        if everything and self.dense is not None:
             for image, output in zip(seen, self.dense(wide)):
                 image.dense = [(output, self.maps[0].stride)] * len(image)
         return seen
