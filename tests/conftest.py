@@ -21,13 +21,15 @@ def quick_configs():
     """Most of a tiny run's time would go to yapf's layout of its config, and to finding and
     reading the zoo's index again. The tests that start a process run with both."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mmengine.config.config, 'FormatCode', lambda text, **_: (text + '\n', False))
+        if hasattr(mmengine.config.config, 'FormatCode'):  # the fork lays it out in another way
+            patch.setattr(mmengine.config.config, 'FormatCode', lambda x, **_: (x + '\n', False))
         for module, name in (
             (mmengine.config.utils, 'load'),
             (mmengine.config.config, 'is_installed'),
             (mmengine.config.config, 'get_installed_path'),
         ):
-            patch.setattr(module, name, functools.cache(getattr(module, name)))
+            if hasattr(module, name):
+                patch.setattr(module, name, functools.cache(getattr(module, name)))
         yield
 
 
