@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import torch
 from small_zoo import small_config, write_stock
-from tiny import ROOT, as_paper, evaluate
+from tiny import ROOT, as_paper, evaluate, train
 
 from mmdet_idnet.checkpoints import read_checkpoint
-from mmdet_idnet.cli import run
+from mmdet_idnet.workflows.loading import read_config
 from mmdet_idnet.workflows.recipe import retrofit_config
 
 
@@ -76,24 +76,23 @@ def test_a_dense_head_with_checkpointed_layers_ends_with_one_model_and_one_map(s
     assert saved['bbox_head.rin.trained'] and any('score_map' in key for key in saved)
 
 
-def test_a_retrofit_on_two_ranks_learns_what_one_rank_does_from_the_same_images(stock, tmp_path):
-    def weights(folder):
-        return read_checkpoint(tmp_path / folder / 'idnet.pth')['state_dict']
+def test_a_retrofit_on_two_ranks_writes_one_model_and_speaks_once(stock, tmp_path):
+    flags = ['--work-dir', str(tmp_path), '--iters', '2']
+    assert launch('launch.sh', '2', 'retrofit.py', *stock, *flags).count('Wrote') == 1
+    state = read_checkpoint(tmp_path / 'idnet.pth')['state_dict']
+    assert state['roi_head.rin.trained'] and 'roi_head.rin.score_map.count_threshold' in state
 
-    def flags(folder, steps=4):
-        return [*stock, '--work-dir', str(tmp_path / folder), '--iters', str(steps)]
 
-    printed = launch('launch.sh', '2', 'retrofit.py', *flags('ranks'))
-    assert printed.count('Wrote') == 1
-    run('retrofit', [*flags('batch'), '--batch-size', '2'])
-    run('retrofit', [*flags('half'), '--batch-size', '1'])
-    run('retrofit', [*flags('start', 1), '--batch-size', '2'])
+def test_two_ranks_learn_what_one_does_from_two_images_an_update(stock, tmp_path):
+    def config(ranks, updates=2):
+        cfg = retrofit_config(read_config(stock[0]), stock[1], steps=2 * updates // ranks)
+        cfg.model.roi_head.rin.dropout = 0  # each rank would draw its own
+        cfg.default_hooks.two_phase.param_scheduler = []
+        cfg.default_hooks.two_phase.optim_wrapper.accumulative_counts = 2 // ranks
+        cfg.work_dir = str(tmp_path / f'{ranks}-{updates}')
+        return cfg
+
     key = 'roi_head.rin.from_crops.0.weight'
-    ranks, batch, half = (
-        (weights(name)[key] - weights('start')[key]).flatten()
-        for name in ('ranks', 'batch', 'half')
-    )
-    # Dropout and padding differ, so the updates point the same way but are not equal.
-    alike, unlike = (torch.cosine_similarity(ranks, other, 0) for other in (batch, half))
-    assert alike > 0.4 and alike > unlike + 0.1
-    assert 'roi_head.rin.score_map.count_threshold' in weights('ranks')
+    two = train_on_two_ranks(config(2), tmp_path / 'two.py')[0]['state'][key]
+    one, shorter = (train(config(1, updates)).model.state_dict()[key] for updates in (2, 1))
+    assert (two - one).norm() < 0.05 * (shorter - one).norm()

@@ -1,6 +1,8 @@
 """Distributed training in which the trained parameters change with the phase."""
 
+import atexit
 import contextlib
+import gc
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -57,10 +59,18 @@ class PhasedDataParallel(MMDistributedDataParallel):
         return super().train_step(data, optim_wrapper)
 
 
+def _stop_group() -> None:
+    """A thread of gloo's that outlives the interpreter aborts the process."""
+    gc.collect()  # a finished Runner's DDP still holds the group
+    if is_distributed():
+        torch.distributed.destroy_process_group()
+
+
 def start_cpu_group() -> None:
     """Under torchrun with no accelerator, start gloo: MMEngine's launcher would ask for a GPU."""
     if choose_device() == 'cpu' and 'RANK' in os.environ and not is_distributed():
         torch.distributed.init_process_group('gloo')
+        atexit.register(_stop_group)
 
 
 def start_group(launcher: str, dist_cfg: dict) -> None:

@@ -57,9 +57,10 @@ class Detect(nn.Module):
         selection = settings.selection
         self.rows = settings.max_per_img if settings.max_per_img > 0 else _UNLIMITED_ROWS
         is_nms = selection.is_stock and selection.nms.get('type', 'nms') == 'nms'
-        self.selector: Any = getattr(selection.post_process, 'selector', None)
-        is_ours = self.selector and selection.with_rin and isinstance(head.rin, SecondLookRIN)
-        if not is_nms and not (is_ours and is_exportable(self.selector)):
+        selector: Any = getattr(selection.post_process, 'selector', None)
+        self.selector = selector
+        is_ours = selector and selection.with_rin and isinstance(head.rin, SecondLookRIN)
+        if not is_nms and not (is_ours and is_exportable(selector)):
             raise InputError(
                 f'The post-process {selection.nms} cannot be exported: only IDNet+ as `retrofit` '
                 'writes it can, and plain NMS'

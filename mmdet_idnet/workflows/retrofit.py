@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from mmengine.config import Config
-from mmengine.dist import get_world_size, is_main_process
+from mmengine.dist import barrier, get_world_size, is_main_process
 
 from ..config_text import config_text
 from ..console import counted, log_to, say
@@ -114,6 +114,7 @@ def _train(
         meta = dict(cfg=config_text(cfg), dataset_meta=train.metainfo, iter=runner.iter)
         with replacing(folder.model) as partial, partial.open('wb') as file:
             torch.save(dict(state_dict=state, meta=meta), file)
+    barrier()
 
 
 def retrofit(stock: Config, checkpoint: str, work_dir: Path, options: Options) -> str:
