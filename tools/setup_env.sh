@@ -48,6 +48,6 @@ if [ ! -e "$prefix/.stack" ]; then
     echo "$stack" > "$prefix/.stack"
 fi
 rm -f "$prefix.building"
-# MMDeploy, which export builds on, does not run on the fork.
-extras=tests$([ "$(cat "$prefix/.stack")" = current ] || echo ,export)
+# MMDeploy, which export builds on, is tried only with the official stack's torch.
+extras=tests$([ "$(cat "$prefix/.stack")" != official ] || echo ,export)
 install --editable "$root[$extras]"
