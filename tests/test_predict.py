@@ -3,6 +3,7 @@ import json
 import shutil
 
 import cv2
+import mmcv
 import numpy as np
 import pytest
 import torch
@@ -103,7 +104,11 @@ def test_a_video_is_counted_frame_by_frame_and_drawn(trained, folder, tmp_path):
         '0.25',
         '0.5',
     ]
-    assert int(rows[0][-1]) > int(rows[2][-1])
+    (tmp_path / 'frames').mkdir()
+    for number, frame in enumerate(mmcv.VideoReader(path)):
+        cv2.imwrite(str(tmp_path / f'frames/{number}.png'), frame)
+    _, (_, *stills) = predict(trained, tmp_path / 'frames', tmp_path / 'b', '--score-thr', '0.1')
+    assert [row[2:] for row in rows] == [row[1:] for row in stills] and int(rows[0][-1]) > 0
     drawn = cv2.VideoCapture(str(tmp_path / 'out/video.mp4'))
     assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (3, 4)
 
