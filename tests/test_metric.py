@@ -129,8 +129,7 @@ def test_f1_counting_and_crowd_recall_on_a_case_worked_by_hand():
     expected = dict(F1=0.8, precision=1, recall=2 / 3, threshold=0.8, count_error=0.5)
     assert outcomes.at(0.8) == pytest.approx(expected)
     assert outcomes.counts(0.8).sum() == 2
-    assert [outcomes.crowd_recall(0.6), outcomes.crowd_recall(0.6, 0.8)] == [1, 0.5]
-    assert outcomes.crowd_recall(0.7) is None
+    assert outcomes.crowd_recall(0.6) == 1 and outcomes.crowd_recall(0.7) is None
     assert [outcomes.threshold_for_precision(p) for p in (0.5, 0.6)] == [0.2, 0.8]
 
 

@@ -57,7 +57,9 @@ def test_a_crop_is_roi_align_with_one_sample_a_bin():
     feature_map, boxes = torch.randn(3, 20, 30), 8 + random_boxes(6)
     rois = torch.nn.functional.pad(boxes, (1, 0))
     expected = roi_align(feature_map[None], rois, 5, 1 / 8, 1, 'avg', True).flatten(1)
-    torch.testing.assert_close(crop(feature_map, boxes, 8, 5), expected, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        crop(feature_map[None], boxes, None, 8, 5), expected, atol=1e-4, rtol=0
+    )
 
 
 def test_the_deterministic_crop_has_the_same_samples_and_gradient(monkeypatch):
@@ -68,7 +70,7 @@ def test_the_deterministic_crop_has_the_same_samples_and_gradient(monkeypatch):
         if deterministic:
             monkeypatch.setattr(torch, 'are_deterministic_algorithms_enabled', lambda: True)
             monkeypatch.delattr(torch.nn.functional, 'grid_sample')
-        samples = crop(feature_map, boxes, 8, 5, 1.2)
+        samples = crop(feature_map[None], boxes, None, 8, 5, 1.2)
         results.append([samples, *torch.autograd.grad((samples * weights).sum(), feature_map)])
     torch.testing.assert_close(*results, atol=1e-4, rtol=0)
 

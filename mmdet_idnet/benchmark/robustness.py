@@ -17,7 +17,6 @@ from ..evaluation.splits import Split
 from ..evaluation.sweep import sweep
 from ..evaluation.tables import with_interval
 from ..models import IDNet
-from ..models.pooling import use_quick_pooling
 
 HEADING = ['Images', 'Soft-NMS AP', 'Ours', 'Gain [95%]', 'Soft-NMS F1', 'Ours', 'Gain [95%]']
 # Training never adds noise or compresses, and goes less far than this in the other ways.
@@ -62,7 +61,6 @@ def robustness_rows(model: IDNet, tuning: Split, report: Split) -> Iterator[list
     methods = (SOFT_NMS, shipped_name(model))
     if methods[1] is None:
         raise InputError('This is a stock detector, so there is no gain to test')
-    use_quick_pooling(model)
     choices = tune(model, [s for s in baseline_settings(model) if s.method in methods], tuning)[0]
     evaluate = PROTOCOLS[report.protocol](report.truths, len(report.classes))
     weights, stride = resamples(len(report.indices)), max(shape.stride for shape in model.shapes)

@@ -4,12 +4,12 @@ import copy
 import tempfile
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from mmengine.config import Config
-from mmengine.dataset import pseudo_collate
 
+from ..datasets.batches import single_batches
 from ..datasets.checks import build_dataset, class_names
 from ..datasets.records import leaves
 from ..datasets.scenes import CLASSES, write_scenes
@@ -52,12 +52,6 @@ def _use_scenes(cfg: Config, folder: Path, images: int, objects: int, num_classe
     cfg.test_evaluator = dict(type='CrowdMetric', ann_file=str(path))
 
 
-def _batches(dataset: Any, count: int) -> list[dict]:
-    """One image each, spread over the data set."""
-    indices = range(0, len(dataset), max(len(dataset) // count, 1))[:count]
-    return [pseudo_collate([dataset[index]]) for index in indices]
-
-
 def _working_threshold(model: IDNet, batch: dict, count: int | None) -> float:
     """The score_thr at which random weights give so many candidates.
 
@@ -91,7 +85,7 @@ def model_rows(
         folder = Path(name)
         if objects or not checkpoint:
             _use_scenes(cfg, folder, images, objects or 30, model.head.class_count)
-        test = _batches(build_dataset(cfg.test_dataloader.dataset), images)
+        test = single_batches(build_dataset(cfg.test_dataloader.dataset), images)
         with torch.no_grad():
             if not checkpoint:
                 threshold = _working_threshold(model, test[0], workload.candidates)
@@ -106,6 +100,8 @@ def model_rows(
         if with_onnx:
             rows.append(whole_model.onnx_row(cfg, state, test, rounds))
         if training:
-            train = _batches(next(leaves(build_dataset(cfg.train_dataloader.dataset))), images)
+            train = single_batches(
+                next(leaves(build_dataset(cfg.train_dataloader.dataset))), images
+            )
             rows += whole_model.training_rows(cfg, state, train, rounds, device)
         return rows

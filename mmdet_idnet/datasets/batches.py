@@ -4,12 +4,25 @@ import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
+
+from mmengine.dataset import pseudo_collate
 
 from ..errors import InputError
 
 Item = TypeVar('Item')
 Result = TypeVar('Result')
+
+
+def spread_over(dataset: Any, count: int) -> list[dict]:
+    """So many of its packed images, from its start to its end."""
+    indices = range(0, len(dataset), max(len(dataset) // count, 1))[:count]
+    return [dataset[index] for index in indices]
+
+
+def single_batches(dataset: Any, count: int) -> list[dict]:
+    """The same, each as a batch."""
+    return [pseudo_collate([image]) for image in spread_over(dataset, count)]
 
 
 class Batching(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mmengine.dataset import pseudo_collate
 from mmengine.hooks import Hook
 from mmengine.model import BaseTTAModel
 from mmengine.registry import HOOKS
@@ -11,6 +10,7 @@ from mmengine.runner import Runner
 from torch import nn
 
 from ..checkpoints import check_class_names, check_fit, trained_classes
+from ..datasets.batches import single_batches
 from ..datasets.checks import check_dataset
 from ..errors import InputError
 from ..evaluation.stock_metric import align_stock_metrics
@@ -38,9 +38,8 @@ def check_same_classes(splits: dict[str, list[str]]) -> None:
 
 
 def first_batches(dataset: Any) -> list[dict]:
-    """A few single images, spread over the data set."""
-    indices = range(0, len(dataset), max(len(dataset) // parity.IMAGES, 1))[: parity.IMAGES]
-    return [pseudo_collate([dataset[index]]) for index in indices]
+    """The images on which parity is checked."""
+    return single_batches(dataset, parity.IMAGES)
 
 
 @HOOKS.register_module()

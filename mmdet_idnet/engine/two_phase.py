@@ -16,7 +16,6 @@ from torch.nn.utils import clip_grad_norm_
 from ..checkpoints import check_fit
 from ..errors import InputError
 from ..models.detector import IDNet, Phase
-from ..models.pooling import use_quick_pooling
 from .calibration import calibrate
 from .distributed import PhasedDataParallel
 from .frozen import FrozenDetectorHook, adopt_averaged_weights
@@ -191,7 +190,6 @@ class TwoPhaseHook(Hook):
 
     def _enter_phase_2(self, runner: Runner) -> None:
         adopt_averaged_weights(runner)
-        use_quick_pooling(unwrapped(runner))
         _share_buffers(runner)
         runner.register_hook(FrozenDetectorHook(runner))
         if not self._has_rin_optimizer:

@@ -80,16 +80,16 @@ class Outcomes:
         kept = self.scores >= threshold
         hits, objects = int(self.correct[kept].sum()), int(self.true_counts.sum())
         return dict(
-            F1=2 * hits / max(int(kept.sum()) + objects, 1),
+            F1=float(self.weighted_f1(threshold, np.ones((1, len(self.true_counts))))[0]),
             precision=hits / max(int(kept.sum()), 1),
             recall=hits / max(objects, 1),
             threshold=threshold,
             count_error=float(np.abs(self.counts(threshold) - self.true_counts).mean()),
         )
 
-    def crowd_recall(self, overlap: float, threshold: float = 0.0) -> float | None:
+    def crowd_recall(self, overlap: float) -> float | None:
         """The share found of the objects that overlap another by more, averaged over classes."""
-        crowded, found = self.overlap > overlap, self.found_at >= threshold
+        crowded, found = self.overlap > overlap, self.found_at >= 0
         classes = np.unique(self.labels[crowded])
         shares = [found[crowded & (self.labels == label)].mean() for label in classes]
         return float(np.mean(shares)) if shares else None

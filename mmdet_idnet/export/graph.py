@@ -117,7 +117,7 @@ class Detect(nn.Module):
     def _second_look(self, features: Features, columns: Columns, size: Tensor) -> Columns:
         head, columns = self.trunk.model.head, self._gathered(self._shortlist(columns))
         settings, maps = head.settings, head.rin.maps_of(features)[0]
-        seen = head.rin.look(maps, columns, lambda column: [column])
+        seen = head.rin.look(maps, columns)
         boxes, labels = seen['bboxes'], columns['labels']
         if head.clips_boxes:
             boxes = boxes.clamp(min=0).minimum(size.repeat(2))

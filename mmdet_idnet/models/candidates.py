@@ -28,26 +28,30 @@ def updated(instances: InstanceData, **fields: Tensor) -> InstanceData:
 
 
 def moved(images: list[InstanceData], device: torch.device | str) -> list[InstanceData]:
-    """A whole batch's candidates in one transfer: each transfer makes a GPU wait."""
-    if images[0].scores.device == torch.device(device):
+    """A whole batch's tensors in one transfer: each transfer makes a GPU wait."""
+    if next(iter(_tensors(images[0]).values())).device == torch.device(device):
         return images
     return _unpacked(_packed(images).to(device), images)
 
 
+def _tensors(image: InstanceData) -> dict[str, Tensor]:
+    return {key: image[key] for key in sorted(image.keys()) if torch.is_tensor(image[key])}
+
+
 def _packed(images: list[InstanceData]) -> Tensor:
     """One table, in float64 so that it holds labels and rows exactly."""
-    columns = [torch.cat([image[key] for image in images]) for key in sorted(images[0].keys())]
+    columns = [torch.cat([image[key] for image in images]) for key in _tensors(images[0])]
     return torch.column_stack([column.double() for column in columns])
 
 
 def _unpacked(table: Tensor, like: list[InstanceData]) -> list[InstanceData]:
-    examples, sizes = dict(sorted(like[0].items())), list(map(len, like))
+    """Only those fields have a gradient that had one before."""
+    examples, sizes, columns = _tensors(like[0]), list(map(len, like)), []
     parts = table.split([math.prod(example.shape[1:]) for example in examples.values()], 1)
-    columns = [
-        part.reshape(len(table), *example.shape[1:]).to(example.dtype).contiguous().split(sizes)
-        for part, example in zip(parts, examples.values())
-    ]
-    return [InstanceData(**dict(zip(examples, image))) for image in zip(*columns)]
+    for part, example in zip(parts, examples.values()):
+        column = (part if example.requires_grad else part.detach()).to(example.dtype)
+        columns.append(column.reshape(len(table), *example.shape[1:]).contiguous().split(sizes))
+    return [updated(old, **dict(zip(examples, new))) for old, new in zip(like, zip(*columns))]
 
 
 def _keep_all(boxes: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:

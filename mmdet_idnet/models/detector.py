@@ -17,6 +17,7 @@ from ..errors import InputError
 from .composition import StockMixin
 from .families import IDNetHead
 from .features import STEM_STRIDE, Features, Shape, probe, shape_of
+from .layout import ignores_layout, with_channels_last
 
 _PLAIN_TRUNKS = (SingleStageDetector, TwoStageDetector, SingleStageInstanceSegmentor)
 
@@ -47,6 +48,7 @@ class IDNet(StockMixin):
 
     default_stock = 'FasterRCNN'
     phase: Phase | None = None  # set by TwoPhaseHook alone
+    _suits_channels_last: bool | None = None  # until it has been tried
 
     def __init__(self, with_stem: bool = False, **parts: Any) -> None:
         super().__init__(**parts)
@@ -103,6 +105,14 @@ class IDNet(StockMixin):
     def extract_feat(self, batch_inputs: Tensor) -> Features:
         if not has_plain_trunk(self.stock_class):
             return Features(super().extract_feat(batch_inputs))
+        if self.head.takes_fast_path(batch_inputs) and not self.backbone.training:
+            if self._suits_channels_last is None:
+                self._suits_channels_last = ignores_layout(self._trunk, batch_inputs)
+            if self._suits_channels_last:
+                return with_channels_last(self._trunk, batch_inputs)
+        return self._trunk(batch_inputs)
+
+    def _trunk(self, batch_inputs: Tensor) -> Features:
         stem, maps = self._backbone_maps(batch_inputs)
         listed = tuple(maps) if isinstance(maps, list | tuple) else ()
         return Features(self.neck(maps) if self.with_neck else maps, stem, listed)

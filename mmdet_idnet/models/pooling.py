@@ -1,5 +1,6 @@
-"""RoIAlign for a frozen detector on a CPU, where mmcv's takes most of a training step."""
+"""RoIAlign for a frozen detector on a CPU, where mmcv's can take as long as the backbone."""
 
+import copy
 import math
 
 import numba
@@ -30,19 +31,24 @@ def _taps(start: float, side: float, bins: int, ratio: int, size: int) -> tuple:
 
 @numba.njit(cache=True, fastmath=True, error_model='numpy', nogil=True)
 def _pool(maps: np.ndarray, rois: np.ndarray, scale: float, ratio: int, out: np.ndarray) -> None:
-    """`maps` and `out` have their channels last, so that the innermost loop vectorises."""
+    """`maps` and `sums` have their channels last, so that the innermost loop vectorises."""
+    channels, height, width = out.shape[1:]
+    sums = np.empty((height, width, channels), np.float32)
     for number in range(len(rois)):
         image = maps[int(rois[number, 0])]
         x1, y1, x2, y2 = rois[number, 1:] * scale - 0.5
-        down, rows = _taps(y1, y2 - y1, out.shape[1], ratio, image.shape[0])
-        across, columns = _taps(x1, x2 - x1, out.shape[2], ratio, image.shape[1])
-        for i, j in np.ndindex(out.shape[1], out.shape[2]):
+        down, rows = _taps(y1, y2 - y1, height, ratio, image.shape[0])
+        across, columns = _taps(x1, x2 - x1, width, ratio, image.shape[1])
+        sums[:] = 0
+        for i, j in np.ndindex(height, width):
             for y in range(rows[i, 0], rows[i, 1]):
                 for x in range(columns[j, 0], columns[j, 1]):
                     weight = down[i, y] * across[j, x]
                     if weight != 0:
-                        for channel in range(image.shape[2]):
-                            out[number, i, j, channel] += weight * image[y, x, channel]
+                        for channel in range(channels):
+                            sums[i, j, channel] += weight * image[y, x, channel]
+        for channel, i, j in np.ndindex(channels, height, width):
+            out[number, channel, i, j] = sums[i, j, channel]
 
 
 class QuickRoIAlign(RoIAlign):
@@ -52,21 +58,19 @@ class QuickRoIAlign(RoIAlign):
         usual = self.aligned and self.pool_mode == 'avg' and input.dtype == torch.float32
         if not usual or input.device.type != 'cpu' or input.requires_grad:
             return super().forward(input, rois)
-        out = input.new_zeros(len(rois), *self.output_size, input.shape[1])
+        out = input.new_empty(len(rois), input.shape[1], *self.output_size)
         maps, boxes = input.permute(0, 2, 3, 1).contiguous(), rois.detach().float().contiguous()
         _pool(maps.numpy(), boxes.numpy(), self.spatial_scale, self.sampling_ratio, out.numpy())
-        return out.permute(0, 3, 1, 2).contiguous()
+        return out
 
 
-def use_quick_pooling(model: nn.Module) -> None:
-    for parent in list(model.modules()):
-        for name, layer in list(parent.named_children()):
-            if type(layer) is RoIAlign:
-                settings = (
-                    'output_size',
-                    'spatial_scale',
-                    'sampling_ratio',
-                    'pool_mode',
-                    'aligned',
-                )
-                setattr(parent, name, QuickRoIAlign(*(getattr(layer, key) for key in settings)))
+def with_quick_pooling(module: nn.Module) -> nn.Module:
+    """A twin with the same weights, so that the module itself is never changed."""
+    twin = copy.copy(module)
+    if type(module) is RoIAlign:
+        twin.__class__ = QuickRoIAlign
+    twin._modules = {
+        name: child if child is None else with_quick_pooling(child)
+        for name, child in module._modules.items()
+    }
+    return twin

@@ -14,9 +14,10 @@ from .post_processes import StockNMS, build_post_process, plain_settings, reject
 MAX_RIN_CANDIDATES = 50_000  # their crops take about 600 MB
 MIN_DEFAULT_CANDIDATES = 1000
 CANDIDATES_PER_OBJECT = 10  # about as many near copies as a detector makes of one object
-# Of `max_candidates`, for a RIN that groups near copies. Three looks an object lose nothing.
-_LOOKED_AT = 0.3
+# Of `max_candidates`, for a RIN that groups near copies. More looks add 0.1 AP at most.
+_LOOKED_AT = 0.25
 ADDED_KEYS = {
+    'fast_cpu',
     'head_keys',
     'keep_stock_above',
     'max_candidates',
@@ -64,6 +65,7 @@ class HeadSettings:
         self.score_thr: float = cfg.get('score_thr', 0.0)
         self.max_per_img: int = cfg.get('max_per_img', -1)
         self.score_map: bool = cfg.get('score_map', False)
+        self.fast_cpu: bool = cfg.get('fast_cpu', False)
         self.keep_stock_above: float | None = cfg.get('keep_stock_above')
 
         wanted = CANDIDATES_PER_OBJECT * (self.max_per_img if self.max_per_img > 0 else 1000)

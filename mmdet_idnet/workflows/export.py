@@ -12,6 +12,7 @@ from mmengine.dataset import pseudo_collate
 from mmengine.structures import InstanceData
 
 from ..console import log_to, progress, say
+from ..datasets.batches import spread_over
 from ..datasets.checks import build_dataset
 from ..datasets.media import open_source
 from ..datasets.pipelines import inference_dataset
@@ -39,8 +40,7 @@ def _images(cfg: Config, source: Path | None) -> list[dict]:
         return [{key: image[key] for key in ('inputs', 'data_samples')} for image in packed]  # type: ignore[index]
     with blaming('The test images, on which the file is checked, cannot be read. Pass --images'):
         dataset = build_dataset((cfg.get('test_dataloader') or cfg.val_dataloader).dataset)
-        step = max(len(dataset) // IMAGES, 1)
-        return [dataset[index] for index in range(0, len(dataset), step)[:IMAGES]]
+        return spread_over(dataset, IMAGES)
 
 
 def metadata_of(deployed: Deployed) -> dict[str, str]:

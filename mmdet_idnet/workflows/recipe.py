@@ -11,8 +11,8 @@ from ..models.selection import CANDIDATES_PER_OBJECT, MAX_RIN_CANDIDATES
 from ..zoo import config_path
 
 # The gain grows with the steps, but a large set needs fewer passes than a small one: this gives
-# six passes over 750 images, and half of one over COCO.
-_IMAGES_PER_ROOT = 160
+# seven passes over 750 images, and about half of one over COCO.
+_IMAGES_PER_ROOT = 200
 _MIN_STEPS = 1500
 
 

@@ -1,12 +1,22 @@
 # IDNet+'s parts. A config adds them to its head, to its test settings and to `default_hooks`.
 idnet_plus_head = dict(
-    rin=dict(type='SecondLookRIN', group_iou=0.8, trust=0.35, dense_head=True, dropout=0.15),
+    rin=dict(
+        type='SecondLookRIN',
+        dilations=(1, 2, 3),
+        coarse_size=5,
+        fine_channels=32,
+        group_iou=0.8,
+        trust=0.35,
+        dense_head=True,
+        dropout=0.1,
+    ),
     loss_rin=dict(type='SecondLookLoss', iou_power=2.0),
 )
 idnet_plus_test_cfg = dict(
-    nms=dict(_delete_=True, type='IDPP', gamma=3.0, across_classes=0.6),
+    nms=dict(_delete_=True, type='IDPP', gamma=3.0, across_classes=0.4),
     score_map=True,
     keep_stock_above=0.05,
+    fast_cpu=True,
 )
 idnet_plus_hooks = dict(
     two_phase=dict(

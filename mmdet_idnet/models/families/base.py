@@ -11,7 +11,7 @@ from mmdet.structures import SampleList
 from mmdet.utils import InstanceList
 from mmengine.config import ConfigDict
 from mmengine.structures import InstanceData
-from torch import nn
+from torch import Tensor, nn
 
 from ...console import notice
 from ...errors import InputError
@@ -115,7 +115,17 @@ class IDNetHead(StockMixin):
 
     @property
     def has_trained_rin(self) -> bool:
-        return self.rin is not None and bool(self.rin.trained)
+        return self.rin is not None and self.rin.is_trained
+
+    def takes_fast_path(self, inputs: Tensor) -> bool:
+        """Whether the detector may run in ways that are faster on a CPU, and that round otherwise.
+
+        It never does for its own NMS, whose results stay those of the stock detector to the bit.
+        """
+        if not inputs.is_cpu or torch.is_grad_enabled() or torch.jit.is_tracing():
+            return False
+        asked = self.settings.fast_cpu and self.settings.selection.with_rin
+        return self.has_trained_rin and (asked or self.rin.training)
 
     def class_tables(self) -> list[ClassSimilarity]:
         parts = (self.loss_score, self.settings.selection.post_process)
@@ -128,11 +138,12 @@ class IDNetHead(StockMixin):
 
     def _gathered(self, candidates: InstanceList) -> InstanceList:
         """What the RIN looks at. It is chosen on the CPU, where a branch costs no transfer."""
-        settings, chosen = self.settings, []
-        for image in map(settings.shortlist, moved(candidates, 'cpu')):
-            image = updated(image, bboxes=upright(image.bboxes))
-            chosen.append(self.rin.gather(image, settings))
-        return moved(chosen, candidates[0].scores.device)
+        settings = self.settings
+        shortlists = map(settings.shortlist, moved(candidates, 'cpu'))
+        return [
+            self.rin.gather(updated(image, bboxes=upright(image.bboxes)), settings)
+            for image in shortlists
+        ]
 
     def look(
         self, features: Features, candidates: InstanceList, metas: Sequence[dict]
@@ -140,19 +151,25 @@ class IDNetHead(StockMixin):
         """The RIN's view of each image's shortlist, on the CPU, clipped if the stock head clips."""
         if not isinstance(features, Features):
             raise InputError(f"A RIN needs model.type='IDNet' to hand its features to {self.key}")
-        seen = self.rin(features, self._gathered(candidates), [meta['img_shape'] for meta in metas])
-        seen = moved(seen, 'cpu')
+        chosen = moved(self._gathered(candidates), features[0].device)
+        seen = moved(self.rin(features, chosen, [meta['img_shape'] for meta in metas]), 'cpu')
         if not self.clips_boxes:
             return seen
         return [clipped(image, meta['img_shape']) for image, meta in zip(seen, metas)]
 
     def rin_loss(self, features: Features, candidates: InstanceList, samples: SampleList) -> dict:
-        """Phase 2: the RIN's losses, as means over the images."""
-        targets, limit = list(map(Targets.of, samples)), self.settings.max_per_img
-        chosen = list(map(self.loss_rin.sample, self._gathered(candidates), targets))
+        """Phase 2: the RIN's losses, as means over the images.
+
+        They branch at every turn on a few hundred boxes, so they too run on the CPU.
+        """
+        device, limit = features[0].device, self.settings.max_per_img
+        targets = Targets.on_host(samples)
+        chosen = moved(list(map(self.loss_rin.sample, self._gathered(candidates), targets)), device)
         outputs = self.rin.for_loss(features, chosen, [sample.img_shape for sample in samples])
-        losses = [self.loss_rin(*image, limit) for image in zip(outputs, targets)]
-        return {key: torch.stack([image[key] for image in losses]).mean() for key in losses[0]}
+        losses = [self.loss_rin(*image, limit) for image in zip(moved(outputs, 'cpu'), targets)]
+        return {
+            key: (sum(image[key] for image in losses) / len(losses)).to(device) for key in losses[0]
+        }
 
     def select(self, candidates: InstanceData, selection: Selection) -> InstanceData:
         """One image's detections, best first, with the `rows` of their candidates."""

@@ -16,6 +16,7 @@ from ...errors import InputError
 from ..candidates import from_unsuppressed
 from ..features import Features, Shape
 from ..losses.phase_one import by_class, losses_with_score_loss
+from ..pooling import with_quick_pooling
 from .base import IDNetHead, as_results
 
 
@@ -120,7 +121,10 @@ class IDNetRoIHead(IDNetHead):
         stand_in = copy.copy(last)
         stand_in.predict_by_feat = in_place_of_nms
         stages = stand_in if self.bbox_head is last else [*self._stages[:-1], stand_in]
-        return self.stock_view(test_cfg=cfg, bbox_head=stages).predict(*arguments)
+        view = self.stock_view(test_cfg=cfg, bbox_head=stages)
+        if self.takes_fast_path(arguments[0][0]):
+            vars(view).update(bbox_roi_extractor=with_quick_pooling(self.bbox_roi_extractor))
+        return view.predict(*arguments)
 
     def candidates(
         self, detector: nn.Module, features: Features, samples: SampleList, score_thr: float

@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 import torch
-from mmdet.structures import DetDataSample
+import torch.nn.functional as F
+from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import get_box_tensor
+from mmengine.structures import InstanceData
 from torch import Tensor
 
 from ...dpp.overlap import box_iou
 from ...matching import best_match, ignored_share
+from ..candidates import moved
 
 
 def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
@@ -30,6 +33,21 @@ class Targets(NamedTuple):
         boxes = get_box_tensor(sample.gt_instances.bboxes).float()
         regions = sample.get('ignored_instances', {}).get('bboxes', boxes[:0])
         return cls(boxes, sample.gt_instances.labels, get_box_tensor(regions).float())
+
+    @classmethod
+    def on_host(cls, samples: SampleList) -> list['Targets']:
+        """A batch's, in one transfer. On the way, a label of -1 marks an ignored box."""
+        images = [
+            InstanceData(
+                boxes=torch.cat([boxes, ignored]), labels=F.pad(labels, (0, len(ignored)), value=-1)
+            )
+            for boxes, labels, ignored in map(cls.of, samples)
+        ]
+        return [
+            cls(image.boxes[counts], image.labels[counts], image.boxes[~counts])
+            for image in moved(images, 'cpu')
+            for counts in [image.labels >= 0]
+        ]
 
     def counts(self, boxes: Tensor) -> Tensor:
         """(N,) False for a box that lies mostly in an ignored region and on no true box.

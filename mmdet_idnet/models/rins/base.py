@@ -24,6 +24,18 @@ class BaseRIN(BaseModule):
         # Saved with the weights, because inference runs no hooks and loads non-strictly.
         self.register_buffer('trained', torch.tensor(False))
         self.score_map = ScoreMap()
+        self._last_read: tuple = (None, None, False)
+
+    @property
+    def is_trained(self) -> bool:
+        """`trained` is read again only once it has changed: on a GPU, a reading is a transfer."""
+        flag, (before, version, value) = self.trained, self._last_read
+        if flag.is_inference():  # it has no version
+            return bool(flag)
+        if flag is not before or flag._version != version:
+            value = bool(flag)
+            self._last_read = flag, flag._version, value
+        return value
 
     def gather(self, candidates: InstanceData, settings: HeadSettings) -> InstanceData:
         """What it will look at, out of one image's shortlist."""

@@ -5,16 +5,26 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
-def crop(feature_map: Tensor, boxes: Tensor, stride: int, size: int, context: float = 1) -> Tensor:
-    """Crop and resize: (N, channels * size * size) bilinear samples of one image's map.
+def crop(
+    maps: Tensor, boxes: Tensor, images: Tensor | None, stride: int, size: int, context: float = 1
+) -> Tensor:
+    """Crop and resize: (N, channels * size * size) bilinear samples of a batch of maps.
 
-    On a CPU this is many times faster than RoIAlign. `context` enlarges the boxes.
+    On a CPU this is many times faster than RoIAlign.
+
+    Args:
+        images: each box's place in the batch, if that has more than one.
+        context: enlarges the boxes.
     """
-    height, width = feature_map.shape[1:]
     steps = ((torch.arange(size, device=boxes.device) + 0.5) / size - 0.5) * context
     offsets = torch.stack([steps.repeat(size), steps[:, None].expand(size, size).flatten()], 1)
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
     x, y = ((centres[:, n] + offsets[:, n, None] * sides[:, n]) / stride for n in (0, 1))
+    feature_map = maps[0]
+    if images is not None:  # one tall map, with a row of zeros under each image
+        y = y.clamp(-0.5, maps.shape[2] + 0.5) + images * (maps.shape[2] + 1)
+        feature_map = F.pad(maps, (0, 0, 0, 1)).transpose(0, 1).flatten(1, 2)
+    height, width = feature_map.shape[1:]
     if torch.are_deterministic_algorithms_enabled() or torch.jit.is_tracing():
         return _sample_by_index(feature_map.float(), x.t() - 0.5, y.t() - 0.5)
     grid = torch.stack([x * (2 / width), y * (2 / height)], -1) - 1

@@ -1,5 +1,7 @@
 """The second look's own small feature maps, made once an image from the frozen detector's."""
 
+from collections.abc import Sequence
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -9,8 +11,8 @@ from ..features import STEM_STRIDE, Features, Map, Shape
 class _Conv(nn.Conv2d):
     """A convolution, normalised at each pixel: padding and batch size do not change the result."""
 
-    def __init__(self, before: int, after: int, size: int) -> None:
-        super().__init__(before, after, size, padding=size // 2)
+    def __init__(self, before: int, after: int, size: int, dilation: int = 1) -> None:
+        super().__init__(before, after, size, padding=size // 2 * dilation, dilation=dilation)
         self.norm = nn.LayerNorm(after)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -21,10 +23,18 @@ class _Conv(nn.Conv2d):
 class CoarseMap(nn.Module):
     """Fuses the backbone's and the neck's maps of strides 8 and 16."""
 
-    channels, crop_size = 32, 7
+    channels = 32
 
-    def __init__(self, shapes: Features[Shape], width: int, dropout: float) -> None:
+    def __init__(
+        self,
+        shapes: Features[Shape],
+        width: int,
+        dilations: Sequence[int],
+        crop_size: int,
+        dropout: float,
+    ) -> None:
         super().__init__()
+        self.crop_size = crop_size
         every = (*shapes.backbone, *shapes.neck)
         self.used = [index for index, shape in enumerate(every) if 8 <= shape.stride <= 16]
         self.used = self.used or [len(shapes.backbone)]
@@ -34,7 +44,7 @@ class CoarseMap(nn.Module):
         self.factors = [every[index].stride // self.stride for index in self.used[1:]]
         self.laterals = nn.ModuleList(_Conv(every[i].channels, width, 1) for i in self.used)
         self.dropout = nn.Dropout2d(dropout)
-        self.tower = nn.ModuleList(_Conv(width, width, 3) for _ in range(2))
+        self.tower = nn.ModuleList(_Conv(width, width, 3, step) for step in dilations)
         self.out = nn.Conv2d(width, self.channels, 1)
 
     def forward(self, features: Features) -> tuple[Tensor, Tensor]:
@@ -56,10 +66,11 @@ class CoarseMap(nn.Module):
 class FineMap(nn.Module):
     """Edges at stride 4, from the stem or else from a backbone stage of that stride."""
 
-    channels, crop_size, stride = 16, 9, STEM_STRIDE
+    crop_size, stride = 9, STEM_STRIDE
 
-    def __init__(self, shapes: Features[Shape]) -> None:
+    def __init__(self, shapes: Features[Shape], channels: int) -> None:
         super().__init__()
+        self.channels = channels
         source = self.source(shapes)
         assert source is not None
         self.convolution = _Conv(source.channels, self.channels, 3)

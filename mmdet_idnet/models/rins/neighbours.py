@@ -9,6 +9,7 @@ from ...dpp.overlap import box_intersection
 from ...matching import same_class_iou
 
 _BLOCK = 1024  # so many boxes make a matrix of 4 MB, which stays in the cache
+_GPU_BLOCK = 4096  # there each strip would be a wait, and this takes only some 500 MB
 STATISTICS = 10  # what `layout` says about a box
 
 
@@ -17,11 +18,15 @@ def sides_of(boxes: Tensor) -> Tensor:
     return (boxes[:, 2:] - boxes[:, :2]).clamp(min=1).repeat(1, 2)
 
 
-def _blocks(boxes: Tensor, others: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+def _blocks(
+    boxes: Tensor, labels: Tensor, others: tuple[Tensor, Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
     """Vertical strips of boxes, each with the others that reach into it: no N x N matrix."""
-    for rows in boxes[:, 0].argsort().split(_BLOCK // 8):
+    order = boxes[:, 0].argsort()
+    for rows in order[labels[order].argsort(stable=True)].split(_BLOCK // 8):
         strip = torch.cat([boxes[rows, :2].amin(0), boxes[rows, 2:].amax(0)])
-        yield rows, box_intersection(others, strip[None]).nonzero()[:, 0]
+        related = (others[1] >= labels[rows[0]]) & (others[1] <= labels[rows[-1]])
+        yield rows, (box_intersection(others[0], strip[None])[:, 0] * related).nonzero()[:, 0]
 
 
 def overlap_sums(
@@ -38,9 +43,10 @@ def overlap_sums(
         return [torch.stack([w.to(v.dtype) @ v[columns] for w in weights]) for v in values]
 
     with torch.autocast(boxes.device.type, enabled=False):
-        if torch.jit.is_tracing() or len(boxes) * len(others[0]) <= _BLOCK**2:
+        side = _BLOCK if boxes.is_cpu else _GPU_BLOCK
+        if torch.jit.is_tracing() or len(boxes) * len(others[0]) <= side**2:
             return sums(slice(None), slice(None))
-        blocks = list(_blocks(boxes, others[0]))
+        blocks = list(_blocks(boxes, labels, others))
         order = torch.cat([rows for rows, _ in blocks]).argsort()
         parts = zip(*(sums(*block) for block in blocks))
         return [torch.cat(part, 1)[:, order] for part in parts]

@@ -1,6 +1,6 @@
 """IDNet+'s RIN: a second look at each candidate, first alone and then among its neighbours."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -21,6 +21,7 @@ from .neighbours import STATISTICS, sides_of, summarize
 
 _CONTEXT = 1.2  # a crop shows a margin, so that the box can grow
 _MESSAGE = 48  # channels that a candidate shares with its neighbours
+_ALWAYS = ('bboxes', 'scores', 'labels', 'rows')
 _GEOMETRY = 9  # three measures of confidence, the offset from the prior, and the size
 
 
@@ -53,6 +54,9 @@ class SecondLookRIN(BaseRIN):
     the first look's `first_logits` and `first_bboxes`.
 
     Args:
+        dilations: of the coarse map's 3 x 3 convolutions, one each.
+        coarse_size: the samples along each side of a box, on that map.
+        fine_channels: of the map of stride 4.
         group_iou: candidates that overlap a better one by more vote on its box, and get a look of
             their own only if there is room. With None, each gets a look and none votes.
         trust: the new score is quality^(1 - trust) * the detector's score^trust. It may be changed
@@ -74,14 +78,19 @@ class SecondLookRIN(BaseRIN):
         trust: float = 0.0,
         dense_head: bool = False,
         dropout: float = 0.0,
+        dilations: Sequence[int] = (1, 1),
+        coarse_size: int = 7,
+        fine_channels: int = 16,
     ) -> None:
         super().__init__()
         if not 0 <= trust <= 1 or not 0 < (1 if group_iou is None else group_iou) <= 1:
             raise InputError(f'trust ({trust}) and group_iou ({group_iou}) must lie in 0 to 1')
         self.group_iou, self.trust = group_iou, trust
-        self.maps = nn.ModuleList([CoarseMap(shapes, map_channels, dropout)])
+        self.maps = nn.ModuleList(
+            [CoarseMap(shapes, map_channels, dilations, coarse_size, dropout)]
+        )
         if FineMap.source(shapes) is not None:
-            self.maps.append(FineMap(shapes))
+            self.maps.append(FineMap(shapes, fine_channels))
         self.from_crops = nn.ModuleList(
             nn.Linear(source.channels * source.crop_size**2, hidden_channels)
             for source in self.maps
@@ -125,9 +134,19 @@ class SecondLookRIN(BaseRIN):
         everything: bool = False,
     ) -> InstanceList:
         sizes = [len(image) for image in candidates]
+        if not any(sizes) and not everything:  # the maps would cost as much as for a crowd
+            nothing = candidates[0].scores.new_zeros(0, self.readout.out_features - 5)
+            return [
+                InstanceData(embeddings=nothing, **{key: image[key] for key in _ALWAYS})
+                for image in candidates
+            ]
         joined = {key: torch.cat([image[key] for image in candidates]) for key in self.inputs}
+        images = None
+        if len(sizes) > 1:
+            images = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
+            images = images.to(joined['labels'])
         maps, wide = self.maps_of(features)
-        fields = self.look(maps, joined, lambda column: column.split(sizes))
+        fields = self.look(maps, joined, images)
         if not everything:  # an InstanceData takes time for each field
             fields = {key: fields[key] for key in ('bboxes', 'scores', 'embeddings')}
         per_image = zip(*(value.split(sizes) for value in fields.values()))
@@ -150,23 +169,19 @@ class SecondLookRIN(BaseRIN):
         (coarse, wide), *fine = (source(features) for source in self.maps)
         return [coarse, *fine], wide
 
-    def _appearance(self, maps: list[Tensor], boxes: Sequence[Tensor]) -> Tensor:
-        parts = []
-        for source, batch, linear in zip(self.maps, maps, self.from_crops):
-            pairs = zip(batch.unbind(), boxes)
-            crops = (crop(*pair, source.stride, source.crop_size, _CONTEXT) for pair in pairs)
-            parts.append(torch.cat([linear(image_crops) for image_crops in crops]))
-        return sum(parts)
-
     def look(
-        self,
-        maps: list[Tensor],
-        columns: Mapping[str, Tensor],
-        by_image: Callable[[Tensor], Sequence[Tensor]],
+        self, maps: list[Tensor], columns: Mapping[str, Tensor], images: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """On the `inputs` of a whole batch, in plain tensors, so that it can be traced."""
+        """On the `inputs` of a whole batch, in plain tensors, so that it can be traced.
+
+        Args:
+            images: each row's place in the batch, if that has more than one.
+        """
         boxes, scores, labels, priors, foreground, *votes = (columns[key] for key in self.inputs)
-        x = self._appearance(maps, by_image(boxes))
+        x = sum(
+            linear(crop(batch, boxes, images, source.stride, source.crop_size, _CONTEXT))
+            for source, batch, linear in zip(self.maps, maps, self.from_crops)
+        )
         # A second opinion on the class, from the crops alone, joins the box head's logit.
         plain = F.layer_norm(x, self.norm.normalized_shape)
         class_log_probs = self.classifier(plain).float().log_softmax(1)
@@ -181,8 +196,9 @@ class SecondLookRIN(BaseRIN):
         normed = self.first_norm(x)
         first_logits, first_boxes, _ = self.first_readout(normed, boxes, logits)
 
-        seen = self.message(normed), first_boxes.detach(), first_logits.detach().sigmoid(), labels
-        heard = torch.cat([summarize(*image) for image in zip(*map(by_image, seen))])
+        kinds = labels if images is None else labels + images * self.classifier.out_features
+        opinion = first_boxes.detach(), first_logits.detach().sigmoid()
+        heard = summarize(self.message(normed), *opinion, kinds)
         guess = torch.cat([first_logits[:, None] / 2, 10 * (first_boxes - boxes) / sides], 1)
         x = x + self.among(torch.cat([normed, guess.detach(), heard], 1))
         logits, corrected, embeddings = self.readout(self.norm(x), boxes, logits)
