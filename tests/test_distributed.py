@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -60,6 +61,10 @@ def test_two_processes_stay_equal_through_both_phase_changes(cfg, trained, scene
     assert first['metrics'] == pytest.approx(
         evaluate(cfg, Path(cfg.work_dir) / 'iter_8.pth'), abs=1e-4
     )
+    cfg.dump(tmp_path / 'test.py')
+    printed = launch('dist_test.sh', tmp_path / 'test.py', Path(cfg.work_dir) / 'iter_8.pth', '2')
+    found = float(re.search(r'bbox/mAP_50: ([\d.]+)', printed)[1])
+    assert found == pytest.approx(first['metrics']['bbox/mAP_50'], abs=1e-3)
 
 
 def test_a_dense_head_with_checkpointed_layers_ends_with_one_model_and_one_map(scenes, tmp_path):

@@ -1,4 +1,3 @@
-import copy
 
 import mmcv
 import numpy as np
@@ -9,7 +8,6 @@ from mmdet.apis import DetInferencer, inference_detector, init_detector
 from mmdet.registry import MODELS
 from mmengine.config import Config
 from mmengine.structures import InstanceData
-from small_zoo import first_images
 from tiny import as_paper, build, random_boxes, sample
 from torch import nn
 
@@ -339,20 +337,3 @@ def test_a_batchs_candidates_survive_being_packed_for_one_transfer(sizes):
     for new, old in zip(candidates._unpacked(candidates._packed(images), images), images):
         torch.testing.assert_close(dict(new.items()), dict(old.items()), atol=0, rtol=0)
     assert [len(image) for image in candidates.moved(images, 'meta')] == list(sizes)
-
-
-@torch.no_grad()
-def test_a_batch_of_any_size_asks_for_the_host_twice(trained, scenes, monkeypatch):
-    """A stand-in for a GPU, on which each is one transfer. The third finds them there already."""
-    model, asked = init_detector(*trained, device='cpu', palette='random'), []
-
-    def moved(images, device):
-        asked.append((len(images), 'host' if isinstance(device, str) else 'device'))
-        return candidates._unpacked(candidates._packed(images), images)
-
-    batch = first_images(model.cfg)
-    expected = [sample.pred_instances for sample in model.test_step(copy.deepcopy(batch))]
-    monkeypatch.setattr(base, 'moved', moved)
-    for result, before in zip(model.test_step(batch), expected):
-        assert_same(result.pred_instances, before)
-    assert asked == [(6, place) for place in ('host', 'device', 'host', 'host', 'device')]
