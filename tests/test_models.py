@@ -1,4 +1,3 @@
-
 import mmcv
 import numpy as np
 import pytest

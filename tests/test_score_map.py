@@ -12,7 +12,7 @@ from tiny import as_paper, start_afresh, train
 from mmdet_idnet import config_path
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.datasets.scenes import write_scenes
-from mmdet_idnet.models.score_map import Scores, apply_table, fit_table
+from mmdet_idnet.models.score_map import Scores, apply_table, fit_table, least_kept
 from mmdet_idnet.workflows.loading import read_config
 from mmdet_idnet.workflows.retrofit import Options, retrofit
 
@@ -119,3 +119,12 @@ def test_the_papers_method_gets_no_map(cfg):
     assert not has_map(Path(cfg.work_dir) / 'iter_8.pth')
     for name in ('idnet_vgg16_voc07.py', 'idnet_r101_coco14.py', 'lddp_vgg16_coco14.py'):
         assert 'score_map' not in Config.fromfile(config_path(name)).model.test_cfg.rcnn
+
+
+@pytest.mark.parametrize('seed', range(5))
+def test_no_score_under_the_least_kept_one_maps_over_the_threshold(seed):
+    torch.manual_seed(seed)
+    ours, stock = (Scores(torch.rand(n) ** 3, torch.randint(2, (n,))) for n in (2000, 100))
+    table = fit_table(ours, stock, 2, 0.05)
+    kept = ours.scores[apply_table(table, *ours) > 0.05]
+    assert 0.8 * kept.min() < least_kept(table, 0.05) <= kept.min()

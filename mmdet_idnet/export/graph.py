@@ -1,5 +1,6 @@
 """What follows the detector's trunk, for one image, in a form that can be traced."""
 
+import dataclasses
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from ..models.candidates import upright
 from ..models.families.tracing import SEARCHED, Columns, Suppress, tracer_of
 from ..models.features import Features
 from ..models.rins.groups import chosen
-from ..models.score_map import apply_table
+from ..models.score_map import apply_table, least_kept
 from .selector import is_exportable, select
 
 MAX_CANDIDATES = 12_000  # the graph holds their matrices whole, at 600 MB each
@@ -70,6 +71,12 @@ class Detect(nn.Module):
                 f'max_candidates is {settings.max_candidates:,}, and export takes at most '
                 f'{MAX_CANDIDATES:,}. Lower it with --cfg-options.'
             )
+        self.table = None
+        if is_ours and settings.score_map and head.has_score_map:
+            self.table = head.rin.score_map.table(selection, settings.max_per_img)
+            # Each step of the search is dear here, so it stops where its picks would be dropped.
+            least = max(selector.min_gain, least_kept(self.table, settings.score_thr))
+            self.selector = dataclasses.replace(selector, min_gain=least)
 
     def _size(self, image: Tensor) -> Tensor:
         """(width, height) without the padding, which the stock heads keep their boxes out of."""
@@ -123,9 +130,8 @@ class Detect(nn.Module):
             boxes = boxes.clamp(min=0).minimum(size.repeat(2))
         offered = boxes, seen['scores'] * (columns['scores'] > 0), labels, seen['embeddings']
         picks, scores = select(self.selector, offered, self.rows)
-        if settings.score_map and head.has_score_map:
-            table = head.rin.score_map.table(settings.selection, settings.max_per_img)
-            scores = apply_table(table, scores, labels[picks]) * (scores > 0)
+        if self.table is not None:
+            scores = apply_table(self.table, scores, labels[picks]) * (scores > 0)
             scores = scores * (scores > settings.score_thr)
         return dict(bboxes=boxes[picks], scores=scores, labels=labels[picks])
 

@@ -85,6 +85,10 @@ def _packed(side: str, candidates: InstanceData) -> dict[str, Tensor]:
     return {f'{side}_{name}': value.cpu() for name, value in fields.items()}
 
 
+def _knots() -> np.ndarray:
+    return 1 / (1 + np.exp(-_FIRST_LOGIT - _LOGIT_STEP * np.arange(_KNOTS)))
+
+
 def _matched(ours: np.ndarray, stock: np.ndarray, knots: np.ndarray, floor: float) -> np.ndarray:
     """The stock score, at each knot, that has the knot's rank among our scores."""
     ours, stock = np.sort(ours), np.sort(stock)[::-1].astype(np.float64)
@@ -99,7 +103,7 @@ def _matched(ours: np.ndarray, stock: np.ndarray, knots: np.ndarray, floor: floa
 
 def fit_table(ours: Scores, stock: Scores, num_classes: int, floor: float) -> Tensor:
     """(C, knots) each class's map. Results far past the stock ones map under `floor`."""
-    knots = 1 / (1 + np.exp(-_FIRST_LOGIT - _LOGIT_STEP * np.arange(_KNOTS)))
+    knots = _knots()
     pooled = _matched(ours.scores.numpy(), stock.scores.numpy(), knots, floor)
     rows = []
     for label in range(num_classes):
@@ -117,6 +121,12 @@ def apply_table(table: Tensor, scores: Tensor, labels: Tensor) -> Tensor:
     place = place.clamp(0, _KNOTS - 1)
     below = place.long().clamp(max=_KNOTS - 2)
     return torch.lerp(table[labels, below], table[labels, below + 1], place - below)
+
+
+def least_kept(table: Tensor, floor: float) -> float:
+    """Under this score, no class maps over `floor`."""
+    dropped = int((table <= floor).all(0).cumprod(0).sum())
+    return float(_knots()[dropped - 1]) if dropped else 0.0
 
 
 class ScoreMap(nn.Module):
