@@ -23,6 +23,9 @@ from .methods import Setting
 from .splits import Split
 from .truth import Detections, ImageTruth
 
+# Without the RIN, a user's detector does not take the fast path. Its time comes from a sample.
+_TIME_STOCK_EVERY = 20
+
 
 class View(NamedTuple):
     """What the network made of one image. Candidates are in the original's coordinates."""
@@ -61,11 +64,15 @@ def _views(model: IDNet, split: Split, with_rin: bool) -> Iterator[tuple[View, d
     """Each with the seconds that it took, without the RIN and with it."""
     batching, truths = Batching.on(model.data_preprocessor.device), iter(split.truths)
     positions = progress(range(len(split.indices)), f'Detecting on {split.name}')
-    for batch in batching.grouped(batching.loaded(split.sample, positions)):
+    stock_factor = 1.0
+    for number, batch in enumerate(batching.grouped(batching.loaded(split.sample, positions))):
         (features, samples, found), seconds = _timed(model.candidates_of, pseudo_collate(batch))
+        if number % _TIME_STOCK_EVERY == 1 and model.head.takes_fast_path(features[0]):
+            with model.head.edited(fast_cpu=False):
+                stock_factor = _timed(model.candidates_of, pseudo_collate(batch))[1] / seconds
         metas = [sample.metainfo for sample in samples]
         # Dozens of selections follow, and each would otherwise fetch these from the device.
-        sides, times = {False: moved(found, 'cpu')}, {False: seconds / len(batch)}
+        sides, times = {False: moved(found, 'cpu')}, {False: stock_factor * seconds / len(batch)}
         if with_rin:
             sides[True], extra = _timed(model.head.look, features, found, metas)
             times[True] = (seconds + extra) / len(batch)

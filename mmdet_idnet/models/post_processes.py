@@ -135,9 +135,9 @@ class LDPP(_DPP):
         )
 
     def __call__(self, candidates: InstanceData, max_num: int) -> tuple[Tensor, Tensor]:
-        leading = _class_ranks(candidates) < self.top_classes
-        if leading.all():
+        if (candidates.labels < self.top_classes).all():  # no RoI can have more
             return super().__call__(candidates, max_num)
+        leading = _class_ranks(candidates) < self.top_classes
         indices, scores = super().__call__(candidates[leading], max_num)
         return leading.nonzero()[indices, 0], scores
 
