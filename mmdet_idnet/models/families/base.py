@@ -167,9 +167,8 @@ class IDNetHead(StockMixin):
         chosen = moved(list(map(self.loss_rin.sample, self._gathered(candidates), targets)), device)
         outputs = self.rin.for_loss(features, chosen, [sample.img_shape for sample in samples])
         losses = [self.loss_rin(*image, limit) for image in zip(moved(outputs, 'cpu'), targets)]
-        return {
-            key: (sum(image[key] for image in losses) / len(losses)).to(device) for key in losses[0]
-        }
+        means = {key: torch.stack([image[key] for image in losses]).mean() for key in losses[0]}
+        return {key: value.to(device) for key, value in means.items()}
 
     def select(self, candidates: InstanceData, selection: Selection) -> InstanceData:
         """One image's detections, best first, with the `rows` of their candidates."""
