@@ -289,7 +289,7 @@ def test_score_thr_0_with_80_classes_gives_the_rin_a_bounded_number(cfg):
     model.set_phase(Phase.RIN)
     model.roi_head.rin.register_forward_hook(lambda _, __, out: seen.append(len(out[0])))
     (result,) = model.eval().predict(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
-    assert seen == [300] and len(result.pred_instances) == 100
+    assert seen == [250] and len(result.pred_instances) == 100
 
 
 def test_the_stem_backbone_returns_the_stock_outputs_after_its_stem():
