@@ -42,6 +42,8 @@ def _test_loop(cfg: Config, state: dict, device: str, folder: Path) -> Callable:
     cfg = copy.deepcopy(cfg)
     cfg.update(work_dir=str(folder), log_level='ERROR', load_from=None, custom_hooks=[])
     cfg.experiment_name = folder.name
+    # Images load as in the other rows. Workers would also outlive the benchmark.
+    cfg.test_dataloader.update(num_workers=0, persistent_workers=False, prefetch_factor=None)
     runner = careful(device=device, checked=True).from_cfg(cfg)
     runner.model.load_state_dict(state, strict=False)
     return lambda _: runner.test()
