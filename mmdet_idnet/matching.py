@@ -12,13 +12,13 @@ ANY_CLASS = -1  # the label of an ignored region that has no class
 
 
 def same_class_iou(boxes: Tensor, labels: Tensor, others: Tensor, other_labels: Tensor) -> Tensor:
-    """(N, G) IoU, and 0 between different labels."""
-    return box_iou(boxes, others).masked_fill(labels[:, None] != other_labels, 0)
+    """(N, G) IoU, and 0 between different labels. Here and below, a batch axis may come first."""
+    return box_iou(boxes, others).masked_fill(labels.unsqueeze(-1) != other_labels.unsqueeze(-2), 0)
 
 
 def best_match(overlap: Tensor) -> tuple[Tensor, Tensor]:
     """Each row's largest value and its column. With no columns, the values are 0."""
-    values, columns = torch.nn.functional.pad(overlap, (0, 1)).max(1)
+    values, columns = torch.nn.functional.pad(overlap, (0, 1)).max(-1)
     return values, columns
 
 

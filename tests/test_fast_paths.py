@@ -9,14 +9,14 @@ from mmengine.config import Config
 from mmengine.structures import InstanceData
 from small_zoo import first_images
 from tiny import random_boxes, sample
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmdet_idnet import config_path
-from mmdet_idnet.models import SecondLookRIN, candidates, pooling
+from mmdet_idnet.models import SecondLookLoss, SecondLookRIN, candidates, pooling
 from mmdet_idnet.models.detector import Phase
 from mmdet_idnet.models.families import base
 from mmdet_idnet.models.features import Features, Shape
 from mmdet_idnet.models.losses import targets
-from mmdet_idnet.models.losses.dense import dense_loss
 from mmdet_idnet.models.parity import agreement
 from mmdet_idnet.models.selection import HeadSettings
 
@@ -93,13 +93,59 @@ def test_an_image_with_no_candidates_needs_no_maps():
     assert seen.embeddings.shape == (0, 16) and seen.bboxes.shape == (0, 4)
 
 
-def test_the_second_look_and_its_dense_loss_never_wait_for_the_device(monkeypatch):
+def truths(counts):
+    return [
+        targets.Targets(
+            random_boxes(count, 70), torch.randint(2, (count,)), random_boxes(count % 2)
+        )
+        for count in counts
+    ]
+
+
+def test_a_batchs_losses_and_gradient_are_the_means_of_its_images():
+    rin, loss = shipped_rin(), SecondLookLoss(iou_power=2)
+    (features, images), truth = inputs(rin, (200, 0, 90, 150)), truths((41, 3, 0, 60))
+    together = loss(rin.for_loss(features, images, []), truth, 100)
+    alone = [
+        loss(rin.for_loss(features.of_image(index), [image], []), [truth[index]], 100)
+        for index, image in enumerate(images)
+    ]
+    means = {key: sum(image[key] for image in alone) / len(alone) for key in together}
+    assert min(means.values()) > 0.01
+    torch.testing.assert_close(together, means, atol=1e-4, rtol=1e-4)
+    ours, expected = (
+        torch.autograd.grad(sum(side.values()), list(rin.parameters()))
+        for side in (together, means)
+    )
+    torch.testing.assert_close(ours, expected, atol=2e-3, rtol=0.01)
+
+
+def test_a_training_step_on_a_device_waits_once_and_has_no_loop_over_images(monkeypatch):
     """The meta device has no values, so reading one fails, as does mixing it with the CPU."""
+    operators, fetched = [], []
+
+    class Listing(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **kwargs or {})
+            operators.extend([operator] * (torch.is_tensor(result) and result.is_meta))
+            return result
+
+    def fetch(table):
+        fetched.append(len(table))
+        return torch.ones(table.shape)
+
+    def count(sizes):
+        (features, images), truth = inputs(rin, sizes, 'meta'), truths([5] * len(sizes))
+        operators.clear()
+        with Listing():
+            assert sum(loss(rin.for_loss(features, images, []), truth, 100).values()).is_meta
+        return len(operators)
+
+    rin, loss = shipped_rin().to('meta'), SecondLookLoss()
     monkeypatch.setattr(torch, 'autocast', lambda *_, **__: contextlib.nullcontext())
-    rin = shipped_rin()
-    outputs = rin.to('meta').for_loss(*inputs(rin, [600, 500], 'meta'), [])
-    truth = targets.Targets(random_boxes(3), torch.tensor([0, 1, 1]), random_boxes(0))
-    assert outputs[1].embeddings.is_meta and dense_loss(outputs[1].dense[0], truth).is_meta
+    monkeypatch.setattr(torch.Tensor, 'cpu', fetch)
+    assert count([600, 500]) == count([600, 500, 0, 300, 20, 40]) > 500
+    assert fetched == [2, 6]
 
 
 def test_whether_the_rin_is_trained_is_read_again_after_any_change(model):
@@ -135,7 +181,9 @@ def test_a_batch_of_any_size_asks_for_the_host_twice(model, transfers):
     assert asked == [(6, place) for place in ('host', 'device', 'host', 'host', 'device')]
 
 
-def test_a_training_step_asks_for_the_host_thrice_and_has_the_same_gradient(model, transfers):
+def test_a_training_step_moves_its_targets_and_candidates_whole_and_has_the_same_gradient(
+    model, transfers
+):
     model.set_phase(Phase.RIN)
     images = model.data_preprocessor(first_images(model.cfg))['inputs'][:3]
     samples = [sample(random_boxes(count), ignored=random_boxes(1)) for count in (9, 0, 5)]
@@ -149,4 +197,4 @@ def test_a_training_step_asks_for_the_host_thrice_and_has_the_same_gradient(mode
 
     expected, asked = gradient(), transfers()
     torch.testing.assert_close(gradient(), expected)
-    assert asked == [(3, place) for place in ('host', 'host', 'device', 'host')]
+    assert asked == [(3, place) for place in ('host', 'host', 'device')]

@@ -94,7 +94,7 @@ def test_the_id_loss_is_equation_7():
     kernel = 0.6 * v @ v.T + 0.4 * bbox_overlaps(boxes, boxes)
     within = [-math.log(probability(kernel[rows][:, rows], [0])) for rows in ([0, 2, 4], [1, 3])]
     loss = InstanceDetectionLoss(jitter=0, loss_weight=1)
-    values = loss(outputs, TWO, 100)
+    values = loss([outputs], [TWO], 100)
     assert values['loss_id_all'].item() == pytest.approx(
         -math.log(probability(kernel, [0, 1])), 1e-4
     )
@@ -133,9 +133,8 @@ def test_a_crowd_of_200_is_sampled_and_uncovered_objects_join():
 def test_identical_representatives_give_a_finite_id_loss():
     targets = Targets(TWO.boxes[[0, 0]], torch.zeros(2).long(), NOTHING)
     outputs = InstanceData(bboxes=targets.boxes, labels=targets.labels, embeddings=torch.ones(2, 3))
-    assert all(
-        value.isfinite() for value in InstanceDetectionLoss()(outputs, targets, 100).values()
-    )
+    losses = InstanceDetectionLoss()([outputs], [targets], 100)
+    assert all(value.isfinite() for value in losses.values())
 
 
 # Two RoIs on objects, a copy of the first, and two overlapping background RoIs.

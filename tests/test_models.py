@@ -53,22 +53,25 @@ def test_the_rin_has_the_layers_of_table_5():
 def test_a_crop_is_roi_align_with_one_sample_a_bin():
     feature_map, boxes = torch.randn(3, 20, 30), 8 + random_boxes(6)
     rois = torch.nn.functional.pad(boxes, (1, 0))
-    expected = roi_align(feature_map[None], rois, 5, 1 / 8, 1, 'avg', True).flatten(1)
+    expected = roi_align(feature_map[None], rois, 5, 1 / 8, 1, 'avg', True).flatten(2).mT
     torch.testing.assert_close(
         crop(feature_map[None], boxes, None, 8, 5), expected, atol=1e-4, rtol=0
     )
 
 
-def test_the_deterministic_crop_has_the_same_samples_and_gradient(monkeypatch):
-    feature_map = torch.randn(3, 20, 30, requires_grad=True)
+@pytest.mark.parametrize('traced', [False, True])
+def test_a_crop_has_the_samples_and_the_gradient_of_grid_sample(monkeypatch, traced):
+    maps, images = torch.randn(2, 3, 20, 30, requires_grad=True), torch.randint(2, (40,))
     boxes = random_boxes(40, 300) - 40  # some reach over each edge, and some lie outside
-    weights, results = torch.randn(40, 75), []
-    for deterministic in (False, True):
-        if deterministic:
-            monkeypatch.setattr(torch, 'are_deterministic_algorithms_enabled', lambda: True)
-            monkeypatch.delattr(torch.nn.functional, 'grid_sample')
-        samples = crop(feature_map[None], boxes, None, 8, 5, 1.2)
-        results.append([samples, *torch.autograd.grad((samples * weights).sum(), feature_map)])
+    shares = torch.cartesian_prod(*[torch.linspace(0.02, 0.98, 5)] * 2).flip(1)
+    points = torch.lerp(boxes[:, None, :2], boxes[:, None, 2:], shares) / torch.tensor([120, 80])
+    expected = torch.nn.functional.grid_sample(
+        maps[images], points[:, None] - 1, align_corners=False
+    )
+    monkeypatch.setattr(torch.jit, 'is_tracing', lambda: traced)
+    weights, results = torch.randn(40, 25, 3), []
+    for samples in (crop(maps, boxes, images, 8, 5, 1.2), expected[:, :, 0].mT):
+        results.append([samples, *torch.autograd.grad((samples * weights).sum(), maps)])
     torch.testing.assert_close(*results, atol=1e-4, rtol=0)
 
 
@@ -227,12 +230,12 @@ def test_grey_rgba_tiny_and_huge_images_work(trained, shape, tmp_path):
 @pytest.mark.parametrize('key, value', [('rcnn.score_thr', 1.0), ('rpn.min_bbox_size', 1000)])
 def test_no_candidates_or_no_proposals_give_an_empty_result(cfg, paper, key, value):
     cfg = as_paper(cfg) if paper else cfg
-    cfg.merge_from_dict({f'model.test_cfg.{key}': value})
+    cfg.merge_from_dict({f'model.test_cfg.{key}': value, 'model.test_cfg.rcnn.candidate_thr': 1})
     model = build(cfg)
     model.set_phase(Phase.RIN)
     losses = model.loss(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])
     sum(losses.values()).backward()
-    assert sum(losses.values()) == 0
+    assert (losses.pop('loss_dense', 0) > 0) != paper and sum(losses.values()) == 0
     results = model.eval().predict(
         torch.randn(2, 3, 128, 128), [sample(torch.zeros(0, 4)) for _ in 'ab']
     )

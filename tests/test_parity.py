@@ -12,7 +12,6 @@ from mmdet_idnet import InputError
 from mmdet_idnet.benchmark import zoo_survey
 from mmdet_idnet.cli import run
 from mmdet_idnet.datasets.checks import build_dataset
-from mmdet_idnet.engine.preflight import first_batches
 from mmdet_idnet.models.parity import check_parity
 from mmdet_idnet.workflows.loading import build_model
 
@@ -80,7 +79,7 @@ def test_a_model_with_no_nms_to_replace_is_refused_before_its_data_is_read(
 
 
 def check(cfg, model):
-    check_parity(model, cfg.model, first_batches(build_dataset(cfg.val_dataloader.dataset)))
+    check_parity(model, cfg.model, build_dataset(cfg.val_dataloader.dataset))
 
 
 @pytest.mark.parametrize('name', ['retinanet', 'fcos', 'rtmdet'])

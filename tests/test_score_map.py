@@ -1,5 +1,6 @@
 """The user's score thresholds keep their meaning."""
 
+import copy
 from pathlib import Path
 
 import pytest
@@ -84,6 +85,30 @@ def test_any_selection_keeps_as_many_detections_as_the_users_config(retrofitted,
         new, old = (counts(found.scores, found.labels, threshold) for found in (after, before))
         assert int(new.sum()) == pytest.approx(int(old.sum()), rel=0.1, abs=3)
         assert new.tolist() == pytest.approx(old.tolist(), rel=0.2, abs=4)
+
+
+def test_a_score_thr_that_the_user_works_at_keeps_its_count(retrofitted, stock, tmp_path):
+    cfg = copy.deepcopy(retrofitted[2])
+    cfg.model.test_cfg.rcnn.score_thr = 0.4
+    retrofit(cfg, stock[1], tmp_path, Options(iters=10))
+    ours = init_detector(str(tmp_path / 'idnet.py'), str(tmp_path / 'idnet.pth'), 'random', 'cpu')
+    before = int((retrofitted[1].scores > 0.4).sum())
+    assert before > 20 and len(detect(ours, cfg)) == pytest.approx(before, rel=0.1)
+
+
+def test_only_with_a_map_does_the_rin_get_candidates_from_under_score_thr(retrofitted, monkeypatch):
+    (model, _, cfg), lowest = retrofitted, []
+    look = model.head.look
+
+    def spy(features, candidates, metas):
+        lowest.append(float(torch.cat([image.scores for image in candidates]).min()))
+        return look(features, candidates, metas)
+
+    monkeypatch.setattr(model.head, 'look', spy)
+    for settings in ({}, dict(score_map=False), dict(candidate_thr=0.5)):
+        with model.head.edited(**settings):
+            detect(model, cfg)
+    assert 0.01 < lowest[0] < 0.02 and 0.05 < lowest[1] == lowest[2] < 0.1
 
 
 def test_without_the_setting_the_scores_are_the_selectors_own(retrofitted):

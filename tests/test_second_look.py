@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from mmcv.ops import RoIAlign
+from mmcv.ops import RoIAlign, batched_nms
 from mmdet.structures.bbox import bbox_overlaps
 from mmengine.structures import InstanceData
 from tiny import random_boxes
@@ -12,10 +12,11 @@ from tiny import random_boxes
 from mmdet_idnet.models import SecondLookLoss, SecondLookRIN
 from mmdet_idnet.models.candidates import from_unsuppressed
 from mmdet_idnet.models.features import Features, Shape
+from mmdet_idnet.models.losses import second_look
 from mmdet_idnet.models.losses.dense import dense_loss
 from mmdet_idnet.models.losses.targets import Targets
 from mmdet_idnet.models.pooling import QuickRoIAlign
-from mmdet_idnet.models.rins.groups import voted
+from mmdet_idnet.models.rins.groups import leaders_of, voted
 from mmdet_idnet.models.selection import HeadSettings
 
 NOTHING = torch.zeros(0, 4)
@@ -34,7 +35,9 @@ def losses(boxes, targets, quality=0.5, settings=None, **fields):
         labels=torch.zeros(len(boxes)).long(),
         embeddings=torch.eye(len(boxes)),
     )
-    values = SecondLookLoss(**settings or {})(InstanceData(**outputs | fields), targets, 100)
+    outputs |= dict(fields, real=torch.ones(len(boxes), dtype=torch.bool))
+    batch = {key: value[None] for key, value in outputs.items()}
+    values = SecondLookLoss(**settings or {})(dict(batch, dense=None), [targets], 100)
     return {key.removeprefix('loss_'): value.item() for key, value in values.items()}
 
 
@@ -79,6 +82,14 @@ def test_identity_draws_copies_together_and_makes_neighbours_orthogonal():
     )
 
 
+def test_in_a_large_crowd_the_identity_loss_takes_a_patch_of_neighbours():
+    boxes = torch.cat([TWO.boxes + 40 * place for place in range(1500)])
+    rows = second_look._patch(boxes[None], torch.arange(3000)[None] % 5 > 0)[0]
+    assert len(rows.unique()) == 256 and (rows % 5 > 0).all() and rows.max() - rows.min() < 1290
+    crowd = Targets(boxes, torch.zeros(3000).long(), NOTHING)
+    assert losses(boxes, crowd, embeddings=torch.ones(3000, 1))['identity'] == pytest.approx(1)
+
+
 def test_the_selection_loss_scores_each_gain_against_its_outcome():
     found = losses(TWO.boxes, TWO, [0.9, 0.8], dict(gamma=2), embeddings=torch.ones(2, 1))
     second = 0.8 * (1 - (12 / 28) ** 2) ** 2  # both are true positives at every threshold
@@ -86,6 +97,9 @@ def test_the_selection_loss_scores_each_gain_against_its_outcome():
 
 
 def test_the_dense_loss_asks_each_pixel_for_its_object_and_skips_ignored_ones():
+    def loss(targets):
+        return dense_loss(outputs[None], 8, Targets.padded([targets], 'cpu')).item()
+
     # Three pixels, at x = 4, 12 and 20. The object's centre is on the first, and it is 32 wide.
     box = torch.tensor([[-12.0, -12, 20, 20]])
     targets, outputs = Targets(box, torch.tensor([1]), NOTHING), torch.zeros(6, 1, 3)
@@ -93,16 +107,14 @@ def test_the_dense_loss_asks_each_pixel_for_its_object_and_skips_ignored_ones():
     # Each pixel answers with a box of 32 around itself. The third has too low a bump to be asked.
     fit = bumps[1] * (1 - 24 / 40) / (bumps[0] + bumps[1])
     centre = 0.2 * 2 * math.log(2) / (sum(bumps) + 10)
-    assert dense_loss((outputs, 8), targets).item() == pytest.approx(3 * centre + fit, abs=1e-5)
+    assert loss(targets) == pytest.approx(3 * centre + fit, abs=1e-5)
 
     outputs[5, 0, 0] = math.log(9)  # the right class, at the centre: log 2 becomes -log 0.9
     saved = centre * (1 + math.log(0.9) / math.log(2)) / 2
-    assert dense_loss((outputs, 8), targets).item() == pytest.approx(
-        3 * centre - saved + fit, abs=1e-5
-    )
+    assert loss(targets) == pytest.approx(3 * centre - saved + fit, abs=1e-5)
 
     empty = Targets(NOTHING, torch.zeros(0).long(), torch.tensor([[0.0, 0, 16, 8]]))
-    assert dense_loss((outputs, 8), empty).item() == pytest.approx(0.2 * 2 * math.log(2) / 10)
+    assert loss(empty) == pytest.approx(0.2 * 2 * math.log(2) / 10)
 
 
 @pytest.mark.parametrize('count', [40, 2500])  # the larger is summed in strips
@@ -115,6 +127,17 @@ def test_a_leaders_box_is_the_weighted_mean_of_its_classs_copies(count):
     torch.testing.assert_close(
         voted(boxes, scores, labels, leaders)[0], expected, atol=1e-3, rtol=0
     )
+
+
+@pytest.mark.parametrize('count', [1, 40, 1500])
+@pytest.mark.parametrize('iou', [0.3, 0.8])
+def test_the_leaders_are_what_nms_keeps(count, iou):
+    found = (
+        random_boxes(count, count**0.5),
+        torch.randperm(count) / count,
+        torch.randint(3, (count,)),
+    )
+    assert torch.equal(leaders_of(*found, iou), batched_nms(*found, dict(iou_threshold=iou))[1])
 
 
 def rin(**settings):
@@ -146,8 +169,9 @@ def test_trust_mixes_the_quality_with_the_detectors_score():
         candidates(TWO.boxes, [0.81, 0.25], [0, 1]),
         Features([torch.rand(1, 4, 4, 4)]),
     )
-    (seen,) = rin(trust=0.5).for_loss(features, [found], [(32, 32)])
-    torch.testing.assert_close(seen.scores, seen.logits.sigmoid().sqrt() * torch.tensor([0.9, 0.5]))
+    seen = rin(trust=0.5).for_loss(features, [found], [(32, 32)])
+    expected = seen['logits'].sigmoid().sqrt() * torch.tensor([0.9, 0.5])
+    torch.testing.assert_close(seen['scores'], expected)
 
 
 @pytest.mark.parametrize('samples', [0, 1, 2])

@@ -71,7 +71,7 @@ def _check(stock: Config, device: str | None) -> None:
     model = build_model(model_cfg, device)
     batch = _batch(with_proposals=isinstance(model.head, IDNetRoIHead) and not model.with_rpn)
     _normalise(model, batch)
-    check_parity(model, model_cfg, [batch])
+    check_parity(model, model_cfg, [{key: only for key, (only,) in batch.items()}])
 
 
 @contextlib.contextmanager

@@ -11,13 +11,13 @@ def ensemble(similarity: Tensor, quality: Tensor) -> Tensor:
 
 
 def conditional_variances(matrix: Tensor) -> Tensor:
-    """(N,) d^2 of each item given the items before it: the factors of det(matrix).
+    """(..., N) d^2 of each item given the items before it: the factors of det(matrix).
 
     `matrix` is positive definite. With NaN in it, as after an overflow in half precision, the
     result is NaN and not an exception, so that a gradient scaler can skip the step.
     """
     factor, failed_at = torch.linalg.cholesky_ex(matrix.double())
-    return factor.diagonal().square() * torch.where(failed_at > 0, torch.nan, 1.0)
+    return factor.diagonal(0, -2, -1).square() * torch.where(failed_at[..., None] > 0, torch.nan, 1)
 
 
 def log_det(matrix: Tensor, jitter: float = 0.0) -> Tensor:

@@ -45,19 +45,21 @@ class Kernel:
         embeddings: Tensor | None = None,
         dtype: torch.dtype = torch.float64,
     ) -> Tensor:
-        """The whole (N, N) matrix, for losses and for export. Selection never builds it."""
+        """The whole (N, N) matrix, or a batch of them. Only losses and export build it."""
         iou = box_iou(boxes.to(dtype), boxes.to(dtype))
         iou = iou * (iou >= self.iou_floor)
         similarity = self.overlap * iou
         if self.needs_embeddings:
             assert embeddings is not None
-            unit = F.normalize(embeddings.to(dtype), dim=1)
-            similarity = similarity + (self.identity + self.joint * iou) * (unit @ unit.T)
+            unit = F.normalize(embeddings.to(dtype), dim=-1)
+            cosine = unit @ unit.transpose(-1, -2)
+            similarity = similarity + (self.identity + self.joint * iou) * cosine
         across = torch.as_tensor(self.across_classes).to(iou)
+        rows, columns = labels.unsqueeze(-1), labels.unsqueeze(-2)
         if across.ndim:
-            across = across[labels[:, None], labels]
-        similarity = torch.where(labels[:, None] == labels, similarity, similarity * across)
-        places = torch.arange(boxes.shape[0], device=boxes.device)
+            across = across[rows, columns]
+        similarity = torch.where(rows == columns, similarity, similarity * across)
+        places = torch.arange(boxes.shape[-2], device=boxes.device)
         return similarity.masked_fill(places[:, None] == places, 1.0)
 
 

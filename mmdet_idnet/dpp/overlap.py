@@ -9,13 +9,14 @@ _TINY = np.float32(1e-12)  # a box with no area overlaps nothing
 
 
 def box_area(boxes: Tensor) -> Tensor:
-    return (boxes[:, 2:] - boxes[:, :2]).clamp(min=0).prod(1)
+    return (boxes[..., 2:] - boxes[..., :2]).clamp(min=0).prod(-1)
 
 
 def box_intersection(a: Tensor, b: Tensor) -> Tensor:
-    """(len(a), len(b)) areas in common."""
-    width = torch.minimum(a[:, 2, None], b[:, 2]) - torch.maximum(a[:, 0, None], b[:, 0])
-    height = torch.minimum(a[:, 3, None], b[:, 3]) - torch.maximum(a[:, 1, None], b[:, 1])
+    """(N, M) areas in common, of (N, 4) and (M, 4) boxes. Both may have a batch axis in front."""
+    a, b = a.unsqueeze(-2), b.unsqueeze(-3)
+    width = torch.minimum(a[..., 2], b[..., 2]) - torch.maximum(a[..., 0], b[..., 0])
+    height = torch.minimum(a[..., 3], b[..., 3]) - torch.maximum(a[..., 1], b[..., 1])
     return width.clamp(min=0) * height.clamp(min=0)
 
 
@@ -25,11 +26,14 @@ def _is_plain(boxes: Tensor) -> bool:
 
 
 def box_iou(a: Tensor, b: Tensor) -> Tensor:
-    """(len(a), len(b)) intersection over union."""
+    """Intersection over union, in the shape of `box_intersection`."""
     if _is_plain(a) and _is_plain(b) and not torch.jit.is_tracing():
-        return torch.from_numpy(_iou_rows(torch.cat([b, a]).T.contiguous().numpy(), len(b)))
+        corners = torch.cat([b, a], -2).mT.contiguous().numpy()
+        rows = _iou_rows(corners if a.ndim == 3 else corners[None], b.shape[-2])
+        return torch.from_numpy(rows if a.ndim == 3 else rows[0])
     common = box_intersection(a, b)
-    return common / (box_area(a)[:, None] + box_area(b) - common).clamp(min=float(_TINY))
+    union = box_area(a).unsqueeze(-1) + box_area(b).unsqueeze(-2) - common
+    return common / union.clamp(min=float(_TINY))
 
 
 @numba.njit(cache=True, fastmath=True, error_model='numpy', nogil=True)
@@ -50,8 +54,9 @@ def iou_row(corners: np.ndarray, i: int, out: np.ndarray) -> None:
 
 @numba.njit(cache=True, nogil=True)
 def _iou_rows(corners: np.ndarray, count: int) -> np.ndarray:
-    """Of each box after the first `count`, with those."""
-    out = np.empty((corners.shape[1] - count, count), np.float32)
-    for row in range(len(out)):
-        iou_row(corners, count + row, out[row])
+    """For each image of (B, 4, N), of each box after the first `count` with those."""
+    out = np.empty((len(corners), corners.shape[2] - count, count), np.float32)
+    for image in range(len(out)):
+        for row in range(out.shape[1]):
+            iou_row(corners[image], count + row, out[image, row])
     return out

@@ -31,14 +31,15 @@ def calibrate(
         record: gives that image's record, if the model was not trained on it.
     """
     (rank, ranks), head, training = get_dist_info(), model.head, model.training
-    observations, room = {}, SAMPLE_SIZE // ranks
+    observations, room, least = {}, SAMPLE_SIZE // ranks, head.settings.candidate_thr
     indices = np.random.default_rng(0).permutation(count)[:MAX_IMAGES].tolist()
     model.eval()
     for index in progress(indices[rank::ranks], 'Matching scores'):
-        features, (sample,), (found,) = model.candidates_of(pseudo_collate([image(index)]))
+        features, (sample,), (found,) = model.candidates_of(pseudo_collate([image(index)]), least)
+        (own,) = model.own_candidates(features, [sample], [found], least)
         (seen,) = head.look(features, [found], [sample.metainfo])
-        found, seen = (rescaled(side, sample.metainfo) for side in (found, seen))
-        observations[index] = Observation.of(found, seen, head.settings, sampled=room > 0)
+        own, seen = (rescaled(side, sample.metainfo) for side in (own, seen))
+        observations[index] = Observation.of(own, seen, head.settings, sampled=room > 0)
         room -= min(len(found), head.settings.max_candidates)
     model.train(training)
     for share in all_gather_object(observations):

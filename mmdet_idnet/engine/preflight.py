@@ -10,7 +10,6 @@ from mmengine.runner import Runner
 from torch import nn
 
 from ..checkpoints import check_class_names, check_fit, trained_classes
-from ..datasets.batches import single_batches
 from ..datasets.checks import check_dataset
 from ..errors import InputError
 from ..evaluation.stock_metric import align_stock_metrics
@@ -37,11 +36,6 @@ def check_same_classes(splits: dict[str, list[str]]) -> None:
         raise InputError(f'metainfo.classes is {listed}. Give them the same classes, in one order.')
 
 
-def first_batches(dataset: Any) -> list[dict]:
-    """The images on which parity is checked."""
-    return single_batches(dataset, parity.IMAGES)
-
-
 @HOOKS.register_module()
 class PreflightHook(Hook):
     """Turns what would fail hours into a run, or give wrong results silently, into an error."""
@@ -64,8 +58,7 @@ class PreflightHook(Hook):
         if runner.val_loop is not None:
             check_same_classes(dict(train=classes, val=self._check_data(runner, 'val')))
             if isinstance(model, IDNet) and schedules:
-                batches = first_batches(runner.val_dataloader.dataset)
-                parity.check_parity(model, runner.cfg.model, batches)
+                parity.check_parity(model, runner.cfg.model, runner.val_dataloader.dataset)
 
     def before_val(self, runner: Runner) -> None:
         if not is_training(runner):

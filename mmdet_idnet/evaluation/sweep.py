@@ -33,10 +33,18 @@ class View(NamedTuple):
     sample: DetDataSample
     truth: ImageTruth
     features: Features
-    candidates: dict[bool, InstanceData]  # without the RIN, and with it
+    own: InstanceData  # at the detector's `score_thr`
+    wide: InstanceData  # at the RIN's, which may be lower
+    seen: InstanceData | None  # by the RIN
+
+    def found_for(self, setting: Setting) -> InstanceData:
+        return (
+            self.own if setting.score_thr is None and not setting.selection.with_rin else self.wide
+        )
 
     def offered_to(self, setting: Setting) -> InstanceData:
-        candidates = self.candidates[setting.selection.with_rin]
+        candidates = self.seen if setting.selection.with_rin else self.found_for(setting)
+        assert candidates is not None
         if setting.proposals is None:
             return candidates
         return candidates[candidates.rows < setting.proposals]  # proposals come best first
@@ -60,25 +68,31 @@ def _timed(function: Callable, *arguments: Any) -> tuple[Any, float]:
     return result, time.perf_counter() - start
 
 
-def _views(model: IDNet, split: Split, with_rin: bool) -> Iterator[tuple[View, dict[bool, float]]]:
+def _views(
+    model: IDNet, split: Split, with_rin: bool, timed: bool
+) -> Iterator[tuple[View, dict[bool, float]]]:
     """Each with the seconds that it took, without the RIN and with it."""
     batching, truths = Batching.on(model.data_preprocessor.device), iter(split.truths)
     positions = progress(range(len(split.indices)), f'Detecting on {split.name}')
-    stock_factor = 1.0
+    least, stock_factor = model.head.rin_score_thr, 1.0
     for number, batch in enumerate(batching.grouped(batching.loaded(split.sample, positions))):
-        (features, samples, found), seconds = _timed(model.candidates_of, pseudo_collate(batch))
-        if number % _TIME_STOCK_EVERY == 1 and model.head.takes_fast_path(features[0]):
+        found, seconds = _timed(model.candidates_of, pseudo_collate(batch), least)
+        features, samples, wide = found
+        if timed and number % _TIME_STOCK_EVERY == 1 and model.head.takes_fast_path(features[0]):
             with model.head.edited(fast_cpu=False):
                 stock_factor = _timed(model.candidates_of, pseudo_collate(batch))[1] / seconds
         metas = [sample.metainfo for sample in samples]
         # Dozens of selections follow, and each would otherwise fetch these from the device.
-        sides, times = {False: moved(found, 'cpu')}, {False: stock_factor * seconds / len(batch)}
+        sides = [moved(side, 'cpu') for side in (model.own_candidates(*found, least), wide)]
+        times = {False: stock_factor * seconds / len(batch)}
         if with_rin:
-            sides[True], extra = _timed(model.head.look, features, found, metas)
+            looked_at, extra = _timed(model.head.look, features, wide, metas)
+            sides.append(looked_at)
             times[True] = (seconds + extra) / len(batch)
         for index, (sample, meta) in enumerate(zip(samples, metas)):
-            candidates = {key: rescaled(side[index], meta) for key, side in sides.items()}
-            yield View(sample, next(truths), features.of_image(index), candidates), times
+            own, wider, *seen = (rescaled(side[index], meta) for side in sides)
+            maps = features.of_image(index)
+            yield View(sample, next(truths), maps, own, wider, next(iter(seen), None)), times
 
 
 @torch.no_grad()
@@ -88,10 +102,13 @@ def sweep(
     settings: Sequence[Setting],
     observe: Callable[[View, list[Run]], None] | None = None,
 ) -> list[Run]:
-    """`observe` sees each image once its detections have joined the runs."""
+    """`observe` sees each image once its detections have joined the runs.
+
+    Only such a sweep, whose times go into a report, also times the detector off the fast path.
+    """
     runs = [Run(setting) for setting in settings]
     with_rin = any(setting.selection.with_rin for setting in settings)
-    for view, times in _views(model, split, with_rin):
+    for view, times in _views(model, split, with_rin, timed=observe is not None):
         for run in runs:
             selection = run.setting.selection
             found, seconds = _timed(model.head.select, view.offered_to(run.setting), selection)

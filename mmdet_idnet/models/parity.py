@@ -4,7 +4,6 @@ With the detector's own NMS as the post-process, our path must give the stock de
 """
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,11 +12,12 @@ from mmengine.config import ConfigDict
 from mmengine.model import revert_sync_batchnorm
 from mmengine.structures import InstanceData
 
+from ..datasets.batches import single_batches
 from ..errors import InputError, first_line
 from .conversion import as_stock, drop_pretrained
 from .detector import IDNet
 
-IMAGES = 3
+_IMAGES = 3
 _SCORE_THR_FACTORS = (1, 0.3, 0.1, 0)
 # Under this NMS any box suppresses any other, even if they lie apart or have no area.
 _SUPPRESS_ALL = dict(type='nms', iou_threshold=-1.0, offset=1)
@@ -74,12 +74,13 @@ def _trial(model: IDNet, stock: Any, batch: dict, limit: int) -> tuple[float, bo
 
 
 @torch.no_grad()
-def check_parity(model: IDNet, model_cfg: ConfigDict, batches: Sequence[dict]) -> None:
+def check_parity(model: IDNet, model_cfg: ConfigDict, dataset: Any) -> None:
     """Raise unless `model`, built from `model_cfg`, agrees with the stock detector.
 
-    `batches` hold one image each. `score_thr` falls until NMS has something to suppress, and if
-    no boxes overlap even then, so does the IoU threshold.
+    On a few of the images, `score_thr` falls until NMS has something to suppress, and if no boxes
+    overlap even then, so does the IoU threshold.
     """
+    batches = single_batches(dataset, _IMAGES)
     stock_cfg = as_stock(model_cfg)
     drop_pretrained(stock_cfg)
     settings, training = model.head.settings, model.training

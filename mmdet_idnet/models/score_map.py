@@ -26,6 +26,7 @@ _BAND = 0.005
 # Where NMS deletes many true objects, we have more results worth keeping than it has. So this many
 # times its number stay in that band, and only the rest fall under the threshold.
 _SPARE = 3
+_IN_USE = 0.1  # from here, a `score_thr` is one that users work at, and none are to spare
 SAMPLE_SIZE = 100_000  # candidates kept to fit other selections on: 4 MB
 
 
@@ -57,7 +58,7 @@ class Observation(NamedTuple):
     def of(
         cls, candidates: InstanceData, seen: InstanceData, settings: HeadSettings, sampled: bool
     ) -> 'Observation':
-        """`seen` is the RIN's view of the shortlist of `candidates`."""
+        """`seen` is what the RIN made of the image, and `candidates` are the detector's own."""
         chosen = seen if settings.selection.with_rin else candidates
         indices, scores = settings.selection.post_process(chosen, settings.max_per_img)
         return cls(
@@ -96,7 +97,7 @@ def _matched(ours: np.ndarray, stock: np.ndarray, knots: np.ndarray, floor: floa
     stock = np.where(stock < band, floor + _BAND * stock / band, stock)
     # Rank 0 is a score of 1, and the rank after the last is a score of 0.
     ranks = np.interp(knots, [0, *ours, 1], np.arange(len(ours) + 2)[::-1])
-    last = _SPARE * len(stock) + 1
+    last = (_SPARE if floor < _IN_USE else 1) * len(stock) + 1
     end = max(len(ours), last) + 1
     return np.interp(ranks, [*range(len(stock) + 1), last, end], [1, *stock, floor, 0])
 

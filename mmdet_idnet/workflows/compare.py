@@ -8,7 +8,7 @@ from mmengine.config import Config
 from ..config_text import config_text
 from ..console import log_to, say
 from ..datasets.checks import check_dataset, fingerprint
-from ..engine.preflight import check_same_classes, first_batches
+from ..engine.preflight import check_same_classes
 from ..errors import InputError
 from ..evaluation.comparison import Comparison, compare
 from ..evaluation.masks import scores_masks
@@ -65,7 +65,7 @@ def run_comparison(
     inputs = sha256(repr([*parts, table.table is not None and table.table.tolist()]).encode())
     if not overwrite:
         _refuse_to_overwrite(out, inputs)
-    check_parity(model, cfg.model, first_batches(tuning.dataset))
+    check_parity(model, cfg.model, tuning.dataset)
     if not model.head.has_trained_rin:
         note += ' The checkpoint has no trained RIN for this config, so IDPP is left out.'
     log_to(out / 'compare.log')

@@ -15,7 +15,7 @@ from ..datasets.checks import build_dataset, check_dataset, fingerprint
 from ..datasets.records import leaves, records
 from ..devices import choose_device
 from ..engine.distributed import on_main_rank, start_group
-from ..engine.preflight import check_same_classes, first_batches
+from ..engine.preflight import check_same_classes
 from ..engine.progress import ProgressHook
 from ..engine.runner import careful
 from ..engine.runner_state import unwrapped
@@ -140,7 +140,7 @@ def retrofit(stock: Config, checkpoint: str, work_dir: Path, options: Options) -
 
     cfg, weights = _config(stock, checkpoint, train, options), local_checkpoint(checkpoint)
     model = load_model(cfg.model, weights, classes, options.device)
-    check_parity(model, cfg.model, first_batches(val.dataset))
+    check_parity(model, cfg.model, val.dataset)
     del model
 
     folder, steps = RunFolder(work_dir), cfg.train_cfg.max_iters

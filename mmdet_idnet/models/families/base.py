@@ -158,17 +158,12 @@ class IDNetHead(StockMixin):
         return [clipped(image, meta['img_shape']) for image, meta in zip(seen, metas)]
 
     def rin_loss(self, features: Features, candidates: InstanceList, samples: SampleList) -> dict:
-        """Phase 2: the RIN's losses, as means over the images.
-
-        They branch at every turn on a few hundred boxes, so they too run on the CPU.
-        """
-        device, limit = features[0].device, self.settings.max_per_img
+        """Phase 2: the RIN's losses, as means over the images."""
         targets = Targets.on_host(samples)
-        chosen = moved(list(map(self.loss_rin.sample, self._gathered(candidates), targets)), device)
-        outputs = self.rin.for_loss(features, chosen, [sample.img_shape for sample in samples])
-        losses = [self.loss_rin(*image, limit) for image in zip(moved(outputs, 'cpu'), targets)]
-        means = {key: torch.stack([image[key] for image in losses]).mean() for key in losses[0]}
-        return {key: value.to(device) for key, value in means.items()}
+        chosen = list(map(self.loss_rin.sample, self._gathered(candidates), targets))
+        shapes = [sample.img_shape for sample in samples]
+        outputs = self.rin.for_loss(features, moved(chosen, features[0].device), shapes)
+        return self.loss_rin(outputs, targets, self.settings.max_per_img)
 
     def select(self, candidates: InstanceData, selection: Selection) -> InstanceData:
         """One image's detections, best first, with the `rows` of their candidates."""
@@ -186,6 +181,17 @@ class IDNetHead(StockMixin):
     @property
     def has_score_map(self) -> bool:
         return self.rin is not None and self.rin.score_map.is_fitted
+
+    @property
+    def rin_score_thr(self) -> float:
+        """The score over which the RIN gets a candidate in inference."""
+        is_ready = self.has_trained_rin and self.has_score_map
+        return self.settings.candidate_thr if is_ready else self.settings.score_thr
+
+    @property
+    def least_score(self) -> float:
+        """The same for the config's own selection, which may need no RIN."""
+        return self.rin_score_thr if self.settings.selection.with_rin else self.settings.score_thr
 
     @property
     def count_threshold(self) -> float | None:

@@ -94,9 +94,10 @@ class IDNetRoIHead(IDNetHead):
         self,
         choose: Callable[[InstanceList, bool], InstanceList],
         score_thr: float,
+        features: Features,
         *arguments: Any,
     ) -> InstanceList:
-        """The stock `predict(*arguments)`, with `choose(candidates, rescale)` in place of NMS."""
+        """The stock `predict`, with `choose(candidates, rescale)` in place of NMS."""
         cfg, last = self.unsuppressed_cfg(score_thr), self._last
 
         def in_place_of_nms(
@@ -122,9 +123,9 @@ class IDNetRoIHead(IDNetHead):
         stand_in.predict_by_feat = in_place_of_nms
         stages = stand_in if self.bbox_head is last else [*self._stages[:-1], stand_in]
         view = self.stock_view(test_cfg=cfg, bbox_head=stages)
-        if self.takes_fast_path(arguments[0][0]):
+        if self.takes_fast_path(features[0]):
             vars(view).update(bbox_roi_extractor=with_quick_pooling(self.bbox_roi_extractor))
-        return view.predict(*arguments)
+        return view.predict(features, *arguments)
 
     def candidates(
         self, detector: nn.Module, features: Features, samples: SampleList, score_thr: float
@@ -155,7 +156,7 @@ class IDNetRoIHead(IDNetHead):
         metas = [sample.metainfo for sample in batch_data_samples]
         return self._predict_with(
             lambda candidates, rescale: self.detect(x, candidates, metas, rescale),
-            self.settings.score_thr,
+            self.least_score,
             *(x, rpn_results_list, batch_data_samples, rescale),
         )
 

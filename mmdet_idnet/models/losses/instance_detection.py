@@ -2,6 +2,7 @@
 
 import torch
 from mmdet.registry import MODELS
+from mmdet.utils import InstanceList
 from mmengine.structures import InstanceData
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 from ...dpp import box_iou, log_det, log_normalizer, sum_kernel
 from ...errors import InputError
 from ...matching import best_match, same_class_iou
+from ..candidates import moved
 from .targets import Targets
 
 
@@ -80,7 +82,15 @@ class InstanceDetectionLoss(nn.Module):
             scores=torch.cat([candidates.scores[rows], torch.ones_like(boxes[uncovered, 0])]),
         )
 
-    def forward(self, outputs: InstanceData, targets: Targets, max_num: int) -> dict[str, Tensor]:
+    def forward(
+        self, outputs: InstanceList, targets: list[Targets], max_num: int
+    ) -> dict[str, Tensor]:
+        """On the CPU, where the Hungarian algorithm runs."""
+        losses = list(map(self._of_image, moved(outputs, 'cpu'), targets))
+        means = {key: torch.stack([image[key] for image in losses]).mean() for key in losses[0]}
+        return {key: value.to(outputs[0].bboxes.device) for key, value in means.items()}
+
+    def _of_image(self, outputs: InstanceData, targets: Targets) -> dict[str, Tensor]:
         boxes, labels = outputs.bboxes, outputs.labels
         kernel = self.kernel.matrix(boxes, labels, outputs.embeddings)
         iou = box_iou(boxes, targets.boxes)

@@ -1,43 +1,54 @@
 """IDNet+'s loss: quality, class, box correction, identity, and the selector's own output."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from mmdet.models.losses.iou_loss import giou_loss
 from mmdet.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from ...dpp import Selector, box_iou, conditional_variances, product_kernel
-from ...matching import COCO_THRESHOLDS, best_match, match, same_class_iou
-from ..candidates import best_candidates
+from ...matching import COCO_THRESHOLDS, match, same_class_iou
+from ..candidates import best_candidates, logit
 from .dense import dense_loss
-from .targets import Targets, balance, weighted_mean
+from .masked import balance, taken, weighted_mean
+from .targets import Targets
 
 _MAX_PAIRED = 256  # candidates whose pairs the identity loss sees
 _MAX_PICKS = 300  # the selection loss factorises a matrix of this side
 
 
-def class_loss(log_probs: Tensor, boxes: Tensor, targets: Targets) -> Tensor:
+def class_loss(log_probs: Tensor, boxes: Tensor, counts: Tensor, targets: Targets) -> Tensor:
     """Cross-entropy for the class of the object under each box, whatever the box's own label."""
-    iou, owner = best_match(box_iou(boxes, targets.boxes))
-    rows = (iou > 0.5).nonzero()[:, 0]
-    return weighted_mean(-log_probs[rows, targets.labels[owner[rows]]], balance(owner[rows]))
+    iou, owner = box_iou(boxes, targets.boxes).max(2)
+    wanted = log_probs.gather(2, taken(targets.labels, owner)[..., None])[..., 0]
+    return weighted_mean(-wanted, balance(owner, counts & (iou > 0.5), targets.labels.shape[1]))
 
 
-def identity_loss(embeddings: Tensor, boxes: Tensor, true_boxes: Tensor) -> Tensor:
+def _patch(boxes: Tensor, member: Tensor) -> Tensor:
+    """The rows of some members that lie near each other: a random few would hardly overlap."""
+    centres, chance = boxes[..., :2] + boxes[..., 2:], member + torch.rand_like(boxes[..., 0])
+    distance = (centres - taken(centres, chance.argmax(1, keepdim=True))).norm(dim=2)
+    near = distance.masked_fill(~member, torch.inf).argsort(1)[:, : 4 * _MAX_PAIRED]
+    return taken(near, taken(chance, near).topk(_MAX_PAIRED).indices)
+
+
+def identity_loss(embeddings: Tensor, boxes: Tensor, counts: Tensor, targets: Targets) -> Tensor:
     """Boxes on one object agree, whatever their labels. Overlapping boxes on two are orthogonal."""
-    iou, owner = best_match(box_iou(boxes, true_boxes))
-    # In a large crowd, take a patch of neighbours: a random few would hardly overlap.
-    centres = boxes[:, :2] + boxes[:, 2:]
-    distance = (centres - centres[torch.randperm(len(boxes))[:1]].sum(0)).norm(dim=1)
-    rows = (iou > 0.5).nonzero()[:, 0]
-    rows = rows[distance[rows].argsort()[: 4 * _MAX_PAIRED]]
-    rows = rows[torch.randperm(len(rows))[:_MAX_PAIRED]]
-    cosine = embeddings[rows] @ embeddings[rows].T
-    same, overlap = owner[rows, None] == owner[rows], box_iou(boxes[rows], boxes[rows])
-    return weighted_mean(1 - cosine, same) + weighted_mean(
-        cosine**2, overlap * (overlap > 0.2) * ~same
-    )
+    iou, owner = box_iou(boxes, targets.boxes).max(2)
+    member = counts & (iou > 0.5)
+    if boxes.shape[1] > _MAX_PAIRED:
+        rows = _patch(boxes, member)
+        embeddings, boxes, owner, member = (
+            taken(part, rows) for part in (embeddings, boxes, owner, member)
+        )
+    cosine, overlap = embeddings @ embeddings.mT, box_iou(boxes, boxes)
+    both, same = member[:, None] & member[..., None], owner[:, None] == owner[..., None]
+    apart = overlap * (both & ~same & (overlap > 0.2))
+    return weighted_mean(1 - cosine, both & same) + weighted_mean(cosine**2, apart)
 
 
 @MODELS.register_module()
@@ -82,57 +93,72 @@ class SecondLookLoss(nn.Module):
         """Candidates on ignored regions stay, as neighbours. `forward` leaves them out."""
         return best_candidates(candidates, self.max_candidates)
 
-    def forward(self, outputs: InstanceData, targets: Targets, max_num: int) -> dict[str, Tensor]:
-        dense = outputs.pop('dense', None)
-        if len(targets.ignored_boxes):
-            outputs = outputs[targets.counts(outputs.uncorrected)]
-        labels = outputs.labels
-        start, owner = best_match(same_class_iou(outputs.uncorrected, labels, *targets[:2]))
-        near = (start > self.min_iou).nonzero()[:, 0]
-        share = balance(owner[near]) * start[near] ** self.iou_power
+    def forward(
+        self, outputs: dict[str, Any], images: list[Targets], max_num: int
+    ) -> dict[str, Tensor]:
+        labels, starts = outputs['labels'], outputs['uncorrected']
+        targets = Targets.padded(images, labels.device)
+        counts = outputs['real'] & targets.counts(starts)
+        start, owner = same_class_iou(starts, labels, *targets[:2]).max(2)
+        near = counts & (start > self.min_iou)
+        share = balance(owner, near, targets.labels.shape[1]) * start**self.iou_power
 
-        quality = correction = outputs.logits.new_zeros(())
+        quality = correction = starts.new_zeros(())
         looks = (
-            (0.5, outputs.first_logits, outputs.first_bboxes),
-            (1, outputs.logits, outputs.bboxes),
+            (0.5, outputs['first_logits'], outputs['first_bboxes']),
+            (1, outputs['logits'], outputs['bboxes']),
         )
         with torch.autocast(labels.device.type, enabled=False):
             for weight, logits, boxes in looks:
                 iou = same_class_iou(boxes.detach(), labels, *targets[:2])
-                passed = (2 * (best_match(iou)[0] - 0.475)).clamp(0, 1)  # a smooth staircase
-                total = F.binary_cross_entropy_with_logits(logits, passed, reduction='sum')
-                quality = quality + weight * total / max(len(labels), 1)
-                misfit = giou_loss(boxes[near], targets.boxes[owner[near]], reduction='none')
+                passed = (2 * (iou.amax(2) - 0.475)).clamp(0, 1)  # a smooth staircase
+                errors = F.binary_cross_entropy_with_logits(logits, passed, reduction='none')
+                quality = quality + weight * weighted_mean(errors, counts)
+                misfit = giou_loss(boxes, taken(targets.boxes, owner), reduction='none')
                 correction = correction + weight * weighted_mean(misfit, share)
             losses = dict(
                 loss_quality=quality,
-                loss_class=class_loss(outputs.class_log_probs, outputs.uncorrected, targets),
+                loss_class=class_loss(outputs['class_log_probs'], starts, counts, targets),
                 loss_correction=correction,
-                loss_identity=identity_loss(outputs.embeddings, boxes.detach(), targets.boxes),
-                loss_selection=self._selection_loss(outputs, iou, max_num),
+                loss_identity=identity_loss(outputs['embeddings'], boxes.detach(), counts, targets),
+                loss_selection=self._selection_loss(outputs, counts, iou, max_num),
             )
-            if dense is not None:  # the same (map, stride) comes with each candidate
-                losses['loss_dense'] = dense_loss(dense[0], targets) if dense else 0 * quality
+            if outputs['dense'] is not None:
+                losses['loss_dense'] = dense_loss(*outputs['dense'], targets)
         return {key: self.weights[key] * value for key, value in losses.items()}
 
-    def _selection_loss(self, outputs: InstanceData, iou: Tensor, max_num: int) -> Tensor:
+    def _selection_loss(
+        self, outputs: dict[str, Any], counts: Tensor, iou: Tensor, max_num: int
+    ) -> Tensor:
         """Cross-entropy between each pick's gain and the share of thresholds at which it is a true
         positive. With the picks in greedy order, d^2 is a Cholesky pivot, and so differentiable."""
-        boxes, embeddings = outputs.bboxes.detach(), outputs.embeddings
-        scores = outputs.logits.detach().sigmoid()
-        total = boxes.sum() + scores.sum() + embeddings.sum()
-        if not total.isfinite():  # half precision overflowed: the gradient scaler skips this step
-            return total
-        max_num = min(max_num, _MAX_PICKS) if max_num > 0 else _MAX_PICKS
-        picks, _ = self.selector(boxes, scores, outputs.labels, embeddings, max_num)
-        similarity = self.selector.kernel.matrix(
-            boxes[picks], outputs.labels[picks], embeddings[picks]
-        )
-        variances = conditional_variances(similarity + 1e-4 * torch.eye(len(picks)).to(similarity))
         # Only the embeddings learn here: this loss is too noisy to help the quality.
-        gains = scores[picks] * variances.float() ** self.selector.gamma
-        hits = (match(iou[picks].cpu().numpy(), COCO_THRESHOLDS) >= 0).mean(0)
-        loss = F.binary_cross_entropy(
-            gains.clamp(1e-6, 1 - 1e-6), gains.new_tensor(hits), reduction='sum'
-        )
-        return loss / max(len(picks), 1)
+        boxes, scores = outputs['bboxes'].detach(), outputs['logits'].detach().sigmoid()
+        offered = boxes, scores, outputs['labels'], outputs['embeddings']
+        max_num = min(max_num, _MAX_PICKS) if max_num > 0 else _MAX_PICKS
+        rows, hits = self._picks(offered, counts, iou, max_num).unbind(2)
+        picked = rows >= 0
+        boxes, scores, labels, embeddings = (taken(part, rows.long()) for part in offered)
+        similarity = self.selector.kernel.matrix(boxes * picked[..., None], labels, embeddings)
+        jitter = 1e-4 * torch.eye(rows.shape[1], device=rows.device)
+        gains = scores * conditional_variances(similarity + jitter).float() ** self.selector.gamma
+        logits = logit(gains, 1e-6)
+        errors = F.binary_cross_entropy_with_logits(logits, hits, reduction='none')
+        return weighted_mean(errors, picked)
+
+    @torch.no_grad()
+    def _picks(
+        self, offered: tuple[Tensor, ...], counts: Tensor, iou: Tensor, max_num: int
+    ) -> Tensor:
+        """(B, K, 2) each pick's row, or -1, and its share of hits. Both searches are compiled for
+        the CPU, so the batch goes there in one transfer."""
+        parts = [torch.atleast_3d(part) for part in (counts, iou, *offered)]
+        table, widths, found = torch.cat(parts, 2).cpu(), [part.shape[2] for part in parts], []
+        for image in table:
+            # If half precision overflowed, the other losses make the gradient scaler skip the step.
+            rows = (image[:, 0] * image.sum().isfinite()).nonzero()[:, 0]
+            _, overlaps, boxes, scores, labels, embeddings = image[rows].split(widths, 1)
+            picks, _ = self.selector(boxes, scores[:, 0], labels[:, 0], embeddings, max_num)
+            hits = (match(overlaps[picks].numpy(), COCO_THRESHOLDS) >= 0).mean(0)
+            found.append(torch.stack([rows[picks].float(), image.new_tensor(hits)], 1))
+        return pad_sequence(found, True, -1).to(iou.device)

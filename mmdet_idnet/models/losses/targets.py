@@ -1,4 +1,4 @@
-"""One image's labels, as the losses need them."""
+"""An image's labels, or a batch's, as the losses need them."""
 
 from typing import NamedTuple
 
@@ -8,19 +8,13 @@ from mmdet.structures import DetDataSample, SampleList
 from mmdet.structures.bbox import get_box_tensor
 from mmengine.structures import InstanceData
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ...dpp.overlap import box_iou
 from ...matching import best_match, ignored_share
 from ..candidates import moved
 
-
-def weighted_mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum() / weights.sum().clamp(min=1e-6)
-
-
-def balance(owner: Tensor) -> Tensor:
-    """Objects with few candidates are the hard ones: do not let the easy ones drown them."""
-    return torch.bincount(owner, minlength=1)[owner].float().rsqrt()
+_NOWHERE = -1e4  # as each coordinate: a box with no area, far from any pixel
 
 
 class Targets(NamedTuple):
@@ -49,6 +43,16 @@ class Targets(NamedTuple):
             for counts in [image.labels >= 0]
         ]
 
+    @classmethod
+    def padded(cls, images: list['Targets'], device: torch.device) -> 'Targets':
+        """With a batch axis in front. Each image gets at least one box that overlaps nothing."""
+
+        def stacked(parts: tuple[Tensor, ...], filling: float) -> Tensor:
+            longest = parts[0].new_empty(max(map(len, parts)) + 1, *parts[0].shape[1:])
+            return pad_sequence([*parts, longest], True, filling)[:-1].to(device)
+
+        return cls(*map(stacked, zip(*images), (_NOWHERE, 0, _NOWHERE)))
+
     def counts(self, boxes: Tensor) -> Tensor:
         """(N,) False for a box that lies mostly in an ignored region and on no true box.
 
@@ -56,6 +60,6 @@ class Targets(NamedTuple):
         """
         anything = self.labels.new_zeros(1)
         ignored = ignored_share(boxes, anything, self.ignored_boxes, anything) >= 0.5
-        if len(self.ignored_boxes):
+        if self.ignored_boxes.numel():
             ignored &= best_match(box_iou(boxes, self.boxes))[0] < 0.5
         return ~ignored

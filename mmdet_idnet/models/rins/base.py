@@ -1,5 +1,7 @@
 """What every region identification network shares."""
 
+from typing import Any
+
 import torch
 from mmengine.model import BaseModule
 from mmengine.structures import InstanceData
@@ -41,8 +43,8 @@ class BaseRIN(BaseModule):
         """What it will look at, out of one image's shortlist."""
         return candidates
 
-    def for_loss(self, *inputs: object) -> list[InstanceData]:
-        """As a call, with whatever else its loss needs."""
+    def for_loss(self, *inputs: object) -> Any:
+        """As a call, in the form that its loss needs."""
         return self(*inputs)
 
     def misfit(self, state_dict: dict, prefix: str) -> str | None:

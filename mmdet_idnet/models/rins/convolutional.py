@@ -72,9 +72,8 @@ class RIN(BaseRIN):
         hidden, context = [], []
         for feature_map, image, shape in zip(self.convs(features.stem), candidates, image_shapes):
             for boxes in image.bboxes.split(_CHUNK):
-                hidden.append(
-                    self.fc1(crop(feature_map[None], boxes, None, _STRIDE, self.crop_size))
-                )
+                samples = crop(feature_map[None], boxes, None, _STRIDE, self.crop_size)
+                hidden.append(self.fc1(samples.mT.flatten(1)))
             position = image.bboxes / image.bboxes.new_tensor([shape[1], shape[0]] * 2)
             context.append(torch.cat([position, F.one_hot(image.labels, self.num_classes)], 1))
         x = torch.cat([self.norm1(torch.cat(hidden)).relu(), torch.cat(context)], 1)

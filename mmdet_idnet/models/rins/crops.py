@@ -2,51 +2,56 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
+
+
+def _either_side(places: Tensor, length: int) -> list[tuple[Tensor, Tensor]]:
+    """The pixel before each place and the one after, with their weights: 0 outside the map."""
+    before = places.floor()
+    pairs = ((before, 1 + before - places), (before + 1, places - before))
+    inside = [(at, (at >= 0) & (at < length), weight) for at, weight in pairs]
+    return [(torch.where(ok, at, 0.0).long(), weight * ok) for at, ok, weight in inside]
 
 
 def crop(
     maps: Tensor, boxes: Tensor, images: Tensor | None, stride: int, size: int, context: float = 1
 ) -> Tensor:
-    """Crop and resize: (N, channels * size * size) bilinear samples of a batch of maps.
+    """Crop and resize: (N, size * size, channels) bilinear samples of a batch of maps.
 
-    On a CPU this is many times faster than RoIAlign.
+    This is several times faster than RoIAlign or `grid_sample` on a CPU, and unlike theirs, its
+    gradient is deterministic on CUDA.
 
     Args:
         images: each box's place in the batch, if that has more than one.
         context: enlarges the boxes.
     """
+    channels, height, width = maps.shape[1:]
     steps = ((torch.arange(size, device=boxes.device) + 0.5) / size - 0.5) * context
-    offsets = torch.stack([steps.repeat(size), steps[:, None].expand(size, size).flatten()], 1)
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-    x, y = ((centres[:, n] + offsets[:, n, None] * sides[:, n]) / stride for n in (0, 1))
-    feature_map = maps[0]
-    if images is not None:  # one tall map, with a row of zeros under each image
-        y = y.clamp(-0.5, maps.shape[2] + 0.5) + images * (maps.shape[2] + 1)
-        feature_map = F.pad(maps, (0, 0, 0, 1)).transpose(0, 1).flatten(1, 2)
-    height, width = feature_map.shape[1:]
-    if torch.are_deterministic_algorithms_enabled() or torch.jit.is_tracing():
-        return _sample_by_index(feature_map.float(), x.t() - 0.5, y.t() - 0.5)
-    grid = torch.stack([x * (2 / width), y * (2 / height)], -1) - 1
-    samples = F.grid_sample(feature_map[None].float(), grid[None], align_corners=False)[0]
-    return samples.flatten(0, 1).t()  # a view, which a linear layer reads with no copy
+    x, y = ((centres[:, n, None] + steps * sides[:, n, None]) / stride - 0.5 for n in (0, 1))
+    top = 0 if images is None else images[:, None] * height
+    columns, places, weights = _either_side(x, width), [], []
+    for row, down in _either_side(y, height):
+        for column, across in columns:
+            places.append((((top + row) * width)[:, :, None] + column[:, None]).flatten())
+            weights.append((down[:, :, None] * across[:, None]).flatten())
+    pixels = maps.permute(0, 2, 3, 1).reshape(-1, channels).float()
+    if torch.jit.is_tracing():  # in ONNX, a bag would be a loop over the samples
+        first, *others = (pixels[at] * weight[:, None] for at, weight in zip(places, weights))
+        samples = sum(others, first)
+    else:
+        bags, shares = torch.stack(places, 1), torch.stack(weights, 1)
+        samples = F.embedding_bag(bags, pixels, per_sample_weights=shares, mode='sum')
+    return samples.view(-1, size * size, channels)
 
 
-def _sample_by_index(feature_map: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """The same by plain indexing. The gradient of `grid_sample` has no deterministic form on CUDA,
-    and ONNX Runtime's GridSample is slow."""
-    # A border of zeros, and one more to the right and below for the neighbours of its pixels.
-    padded = F.pad(feature_map, (1, 2, 1, 2))
-    height, width = padded.shape[1:]
-    pixels = padded.flatten(1).t()
-    x, y = ((axis + 1).clamp(min=0) for axis in (x, y))
-    x, y = (axis - (axis - (side - 2)).relu() for axis, side in ((x, width), (y, height)))
-    places = y.long() * width + x.long()
-    right, down = ((axis - axis.floor())[..., None] for axis in (x, y))
+class FromCrop(nn.Linear):
+    """Reads a `crop`. Its stored weights have each channel's samples together."""
 
-    def row(start: Tensor) -> Tensor:
-        left = pixels[start]
-        return left + (pixels[start + 1] - left) * right
+    def __init__(self, channels: int, size: int, out_features: int) -> None:
+        super().__init__(channels * size * size, out_features)
+        self.channels = channels
 
-    top = row(places)
-    return (top + (row(places + width) - top) * down).transpose(1, 2).flatten(1)
+    def forward(self, samples: Tensor) -> Tensor:
+        weight = self.weight.view(self.out_features, self.channels, -1).transpose(1, 2)
+        return F.linear(samples.flatten(1), weight.flatten(1), self.bias)

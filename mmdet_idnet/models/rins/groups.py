@@ -4,19 +4,39 @@ A detector makes about ten boxes of one object. Their crops are dear, but their 
 cheap, and say how well the best of them fits.
 """
 
+import numba
+import numpy as np
 import torch
-from mmcv.ops import batched_nms
 from torch import Tensor
 
+from ...dpp.overlap import iou_row
 from ..candidates import upright
 from .neighbours import layout, moments, overlap_sums, sides_of
 
 
+@numba.njit(cache=True, nogil=True)
+def _leads(corners: np.ndarray, labels: np.ndarray, iou: np.float32) -> np.ndarray:
+    """For boxes that have the best first. The leaders so far are moved to the arrays' start."""
+    leads, overlap, count = np.zeros(len(labels), np.bool_), np.empty(len(labels), np.float32), 0
+    for i in range(len(labels)):
+        iou_row(corners, i, overlap[:count])
+        label, copied = labels[i], 0
+        for j in range(count):
+            copied += (overlap[j] > iou) & (labels[j] == label)
+        if not copied:
+            corners[:, count], labels[count], leads[i] = corners[:, i], label, True
+            count += 1
+    return leads
+
+
 def leaders_of(boxes: Tensor, scores: Tensor, labels: Tensor, iou: float) -> Tensor:
-    """The boxes that are no near copy of a better one of their class, best first."""
-    if not len(boxes):
-        return labels
-    return batched_nms(boxes, scores, labels, dict(iou_threshold=iou))[1]
+    """The boxes that are no near copy of a better one of their class, best first.
+
+    This is NMS. mmcv's is slow on a CPU when, as here, it keeps most of the boxes.
+    """
+    order = scores.argsort(descending=True, stable=True)
+    corners = boxes.detach()[order].float().T.contiguous().numpy()
+    return order[torch.from_numpy(_leads(corners, labels[order].numpy(), np.float32(iou)))]
 
 
 def voted(boxes: Tensor, scores: Tensor, labels: Tensor, leaders: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,7 @@
 """IDNet+'s RIN: a second look at each candidate, first alone and then among its neighbours."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +15,7 @@ from ..candidates import logit
 from ..features import Features, Shape
 from ..selection import HeadSettings
 from .base import BaseRIN
-from .crops import crop
+from .crops import FromCrop, crop
 from .groups import chosen, leaders_of
 from .maps import CoarseMap, FineMap
 from .neighbours import STATISTICS, sides_of, summarize
@@ -22,11 +23,21 @@ from .neighbours import STATISTICS, sides_of, summarize
 _CONTEXT = 1.2  # a crop shows a margin, so that the box can grow
 _MESSAGE = 48  # channels that a candidate shares with its neighbours
 _ALWAYS = ('bboxes', 'scores', 'labels', 'rows')
+_NEW = ('bboxes', 'scores', 'embeddings')
 _GEOMETRY = 9  # three measures of confidence, the offset from the prior, and the size
 
 
 def _mlp(before: int, hidden: int, after: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(before, hidden), nn.ReLU(), nn.Linear(hidden, after))
+
+
+def _padded(fields: dict[str, Tensor], sizes: Tensor) -> dict[str, Tensor]:
+    """A row for each image. Its end repeats the batch's first candidate, and is not `real`."""
+    columns = torch.arange(int(sizes.max()))
+    places = torch.where(columns < sizes[:, None], (sizes.cumsum(0) - sizes)[:, None] + columns, -1)
+    places = places.to(fields['labels'])
+    rows = places.clamp(min=0)
+    return dict({key: value[rows] for key, value in fields.items()}, real=places >= 0)
 
 
 class _Readout(nn.Linear):
@@ -50,8 +61,6 @@ class SecondLookRIN(BaseRIN):
     """Predicts each candidate's quality, a corrected box and an identity.
 
     Quality is the share of the IoU thresholds 0.5:0.95 that the box will pass.
-    For the loss, the output also has `logits`, `class_log_probs`, the `uncorrected` boxes, and
-    the first look's `first_logits` and `first_bboxes`.
 
     Args:
         dilations: of the coarse map's 3 x 3 convolutions, one each.
@@ -62,7 +71,7 @@ class SecondLookRIN(BaseRIN):
         trust: the new score is quality^(1 - trust) * the detector's score^trust. It may be changed
             after training.
         dropout: of whole channels. The detector's features fit its training images too well.
-        dense_head: also give `dense`: the output that `dense_loss` needs.
+        dense_head: also give the loss `dense`, the output that `dense_loss` needs.
     """
 
     rescores = True
@@ -92,8 +101,7 @@ class SecondLookRIN(BaseRIN):
         if FineMap.source(shapes) is not None:
             self.maps.append(FineMap(shapes, fine_channels))
         self.from_crops = nn.ModuleList(
-            nn.Linear(source.channels * source.crop_size**2, hidden_channels)
-            for source in self.maps
+            FromCrop(source.channels, source.crop_size, hidden_channels) for source in self.maps
         )
         self.dense = nn.Conv2d(map_channels, 4 + num_classes, 1) if dense_head else None
         if self.dense is not None:
@@ -123,18 +131,19 @@ class SecondLookRIN(BaseRIN):
         kept = {key: column[rows] for key, column in candidates.items()}
         return InstanceData(**dict(kept, bboxes=boxes, votes=votes))
 
-    def for_loss(self, *inputs: object) -> InstanceList:
-        return self(*inputs, everything=True)
+    def for_loss(self, *inputs: object) -> dict[str, Any]:
+        """All that `look` gives, as (B, K, ...) with `real` False on the padding."""
+        return self(*inputs, for_loss=True)  # through DDP, if that wraps it
 
     def forward(
         self,
         features: Features,
         candidates: InstanceList,
         image_shapes: Sequence[tuple],
-        everything: bool = False,
-    ) -> InstanceList:
-        sizes = [len(image) for image in candidates]
-        if not any(sizes) and not everything:  # the maps would cost as much as for a crowd
+        for_loss: bool = False,
+    ) -> Any:
+        sizes = torch.tensor([len(image) for image in candidates])
+        if not sizes.any() and not for_loss:  # the maps would cost as much as for a crowd
             nothing = candidates[0].scores.new_zeros(0, self.readout.out_features - 5)
             return [
                 InstanceData(embeddings=nothing, **{key: image[key] for key in _ALWAYS})
@@ -143,21 +152,17 @@ class SecondLookRIN(BaseRIN):
         joined = {key: torch.cat([image[key] for image in candidates]) for key in self.inputs}
         images = None
         if len(sizes) > 1:
-            images = torch.arange(len(sizes)).repeat_interleave(torch.tensor(sizes))
-            images = images.to(joined['labels'])
+            images = torch.arange(len(sizes)).repeat_interleave(sizes).to(joined['labels'])
         maps, wide = self.maps_of(features)
         fields = self.look(maps, joined, images)
-        if not everything:  # an InstanceData takes time for each field
-            fields = {key: fields[key] for key in ('bboxes', 'scores', 'embeddings')}
-        per_image = zip(*(value.split(sizes) for value in fields.values()))
-        seen = [
-            InstanceData(labels=old.labels, rows=old.rows, **dict(zip(fields, new)))
-            for old, new in zip(candidates, per_image)
+        if for_loss:
+            dense = None if self.dense is None else (self.dense(wide), self.maps[0].stride)
+            return dict(_padded(dict(fields, labels=joined['labels']), sizes), dense=dense)
+        parts = (fields[key].split(sizes.tolist()) for key in _NEW)
+        return [
+            InstanceData(labels=old.labels, rows=old.rows, **dict(zip(_NEW, new)))
+            for old, new in zip(candidates, zip(*parts))
         ]
-        if everything and self.dense is not None:
-            for image, output in zip(seen, self.dense(wide)):
-                image.dense = [(output, self.maps[0].stride)] * len(image)
-        return seen
 
     @property
     def inputs(self) -> list[str]:
