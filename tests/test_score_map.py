@@ -13,6 +13,7 @@ from tiny import as_paper, start_afresh, train
 from mmdet_idnet import config_path
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.datasets.scenes import write_scenes
+from mmdet_idnet.models import IDNet
 from mmdet_idnet.models.score_map import Scores, apply_table, fit_table, least_kept
 from mmdet_idnet.workflows.loading import read_config
 from mmdet_idnet.workflows.retrofit import Options, retrofit
@@ -109,6 +110,21 @@ def test_only_with_a_map_does_the_rin_get_candidates_from_under_score_thr(retrof
         with model.head.edited(**settings):
             detect(model, cfg)
     assert 0.01 < lowest[0] < 0.02 and 0.05 < lowest[1] == lowest[2] < 0.1
+
+
+@pytest.mark.parametrize('flip', [True, False])
+def test_the_map_also_sees_mirrored_images_unless_they_are_ruled_out(cfg, flip, monkeypatch):
+    seen, find = [], IDNet.candidates_of
+
+    def spy(model, batch, *score_thr):
+        seen.extend(batch['inputs'] * bool(score_thr))  # the check of parity gives none
+        return find(model, batch, *score_thr)
+
+    monkeypatch.setattr(IDNet, 'candidates_of', spy)
+    cfg.default_hooks.two_phase.data.flip = flip
+    train(cfg)
+    pairs = sum(torch.equal(first.flip(2), second) for first, second in zip(seen, seen[1:]))
+    assert (len(seen), pairs) == ((12, 6) if flip else (6, 0))
 
 
 def test_without_the_setting_the_scores_are_the_selectors_own(retrofitted):

@@ -227,7 +227,8 @@ class TwoPhaseHook(Hook):
                 calibrate(model, images.plain, len(images))
             else:
                 dataset = runner.val_dataloader.dataset
-                calibrate(model, dataset.__getitem__, len(dataset), dataset.get_data_info)
+                mirrors = self._data is not None and self._data.images.augmentation.flip
+                calibrate(model, dataset.__getitem__, len(dataset), dataset.get_data_info, mirrors)
 
     def _begin_iter(self, runner: Runner) -> int:
         return self.rin_begin * (len(runner.train_dataloader) if by_epoch(runner) else 1)

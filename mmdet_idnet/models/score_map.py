@@ -166,14 +166,22 @@ class ScoreMap(nn.Module):
         self.clear()
         if not len(ours.scores) or not len(stock.scores):
             return
+        table = fit_table(ours, stock, num_classes, settings.score_thr)
+        sampled = [image for image in images if image.sample is not None]
         samples = [image.sample for image in images if image.sample is not None]
-        sampled = Scores.joined([image.stock for image in images if image.sample is not None])
+        targets = dict(stock=Scores.joined([image.stock for image in sampled]))
+        if settings.selection.with_rin:
+            # Selections after the RIN are so alike that a small sample matches one to another.
+            scores, labels = Scores.joined([image.ours for image in sampled])
+            scores = apply_table(table, scores, labels)
+            kept = scores > settings.score_thr + _BAND
+            targets['mapped'] = Scores(scores[kept], labels[kept])
         self._stored = dict(
-            table=fit_table(ours, stock, num_classes, settings.score_thr),
+            table=table,
             selection=torch.tensor(list(settings.selection.key.encode()), dtype=torch.uint8),
             floor=torch.tensor(settings.score_thr),
-            stock_scores=sampled.scores,
-            stock_labels=sampled.labels.short(),
+            **{f'{name}_scores': target.scores for name, target in targets.items()},
+            **{f'{name}_labels': target.labels.short() for name, target in targets.items()},
             **{name: torch.cat([sample[name] for sample in samples]) for name in samples[0]},
         )
 
@@ -193,8 +201,9 @@ class ScoreMap(nn.Module):
         )
         images = torch.arange(len(sample)).split(stored[f'{side}_sizes'].tolist())
         ours = Scores.joined([Scores.picked(sample[rows], selection, max_num) for rows in images])
-        stock = Scores(stored['stock_scores'].float(), stored['stock_labels'])
-        return fit_table(ours, stock, len(stored['table']), float(stored['floor']))
+        name = 'mapped' if selection.with_rin and 'mapped_scores' in stored else 'stock'
+        target = Scores(stored[f'{name}_scores'].float(), stored[f'{name}_labels'])
+        return fit_table(ours, target, len(stored['table']), float(stored['floor']))
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: value for name, value in self._stored.items()})
