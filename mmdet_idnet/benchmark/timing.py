@@ -9,19 +9,23 @@ import torch
 
 
 def race(
-    rivals: dict[str, Callable[[Any], Any]], inputs: Sequence, rounds: int
+    rivals: dict[str, Callable[[Any], Any]],
+    inputs: Sequence,
+    rounds: int,
+    load: Callable[[Any], Any] = lambda item: item,
 ) -> dict[str, float]:
     """Each rival's milliseconds an input: the mean over inputs of the median over rounds.
 
-    Rivals take turns on every input, after one untimed call each.
+    Rivals take turns on every input, after one untimed call each. Nor is `load` timed.
     """
     for function in rivals.values():
-        function(inputs[0])
+        function(load(inputs[0]))
     seconds = np.empty((rounds, len(inputs), len(rivals)))
     for turn in np.ndindex(rounds, len(inputs)):
+        item = load(inputs[turn[1]])
         for place, function in enumerate(rivals.values()):
             start = time.perf_counter()
-            function(inputs[turn[1]])
+            function(item)
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
             seconds[turn][place] = time.perf_counter() - start

@@ -45,10 +45,11 @@ def _cuts(model: IDNet, cfg: ConfigDict) -> Iterator[tuple[str, ConfigDict]]:
 def points(model: IDNet, cfg: ConfigDict, split: Split) -> Iterator[Point]:
     """The two sides take turns on each image. Loading the image is not timed."""
     evaluate = PROTOCOLS[split.protocol](split.truths, len(split.classes))
-    batches = [pseudo_collate([split.sample(position)]) for position in range(len(split.indices))]
+    positions = range(len(split.indices))
 
     def detect(detector: Any, found: list, batch: dict) -> None:
-        found.append(detector.test_step(batch)[0].pred_instances)
+        results = detector.test_step(batch)[0].pred_instances
+        found.append({key: results[key] for key in ('bboxes', 'scores', 'labels')})  # no masks
 
     for setting, cut in _cuts(model, cfg):
         found: dict[str, list] = {side: [] for side in _SIDES}
@@ -57,8 +58,8 @@ def points(model: IDNet, cfg: ConfigDict, split: Split) -> Iterator[Point]:
             detector = build_as_written(side_cfg, str(model.data_preprocessor.device))
             detector.load_state_dict(model.state_dict(), strict=False)
             rivals[side] = functools.partial(detect, detector, found[side])
-        times = race(dict(rivals), batches, 1)
-        timed = {side: list(map(Detections.of, found[side][-len(batches) :])) for side in _SIDES}
+        times = race(dict(rivals), positions, 1, lambda at: pseudo_collate([split.sample(at)]))
+        timed = {side: list(map(Detections.of, found[side][-len(positions) :])) for side in _SIDES}
         yield Point(setting, {side: 100 * evaluate(timed[side])['mAP'] for side in _SIDES}, times)
 
 
