@@ -167,21 +167,6 @@ def test_a_rival_with_fewer_proposals_is_what_its_line_gives(stock, tmp_path):
     assert 0 < few < every - 0.01
 
 
-def test_the_rivals_get_the_weaker_candidates_that_the_second_look_gets(trained, tmp_path):
-    cfg = read_config(trained[0], {'work_dir': str(tmp_path), 'model.test_cfg.rcnn.score_thr': 0.6})
-    model, split = load_model(cfg.model, trained[1], list(CLASSES)), Split.of(cfg, 'test')
-    own, *rivals, _ = baseline_settings(model)
-    assert own.score_thr is None and {setting.score_thr for setting in rivals} == {0.01}
-    settings = [own, own._replace(score_thr=0.01)]
-    aps = [CocoAP(split.truths, 3)(run.detections)['mAP'] for run in sweep(model, split, settings)]
-    assert aps[0] < aps[1] - 0.01
-    cfg.dump(tmp_path / 'base.py')
-    for setting, ap in zip(settings, aps):
-        (tmp_path / 'pasted.py').write_text(f"_base_ = 'base.py'\n{line_for(cfg, setting)}")
-        figures = evaluate(read_config(tmp_path / 'pasted.py'), trained[1])
-        assert figures['bbox/mAP'] == pytest.approx(ap, abs=1e-3)
-
-
 def test_overlapped_objects_and_counts_are_measured_fairly(trained, tmp_path):
     results, split, runs = run_comparison(read_config(trained[0]), trained[1], tmp_path)
     tuning = Split.of(read_config(trained[0]), 'val')

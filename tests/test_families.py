@@ -71,15 +71,6 @@ def test_with_the_stock_nms_the_detections_are_the_stock_ones(family):
         assert_same_detections(found, expected)
 
 
-@torch.no_grad()
-def test_the_detectors_own_candidates_are_told_from_the_weaker_ones(family):
-    model = family.ours
-    found = model.candidates_of(first_images(family.cfg), 0.0)
-    with model.head.edited(score_thr=float(found[2][0].scores.quantile(0.9))):
-        own, expected = model.own_candidates(*found, 0.0)[0], model.candidates(*found[:2])[0]
-    assert 0 < len(own) and torch.equal(own.bboxes, expected.bboxes)
-
-
 def test_a_copy_and_a_pickle_detect_the_same(family):
     (expected, _), ours = detect(family.ours, family.cfg), family.ours
     for twin in (copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
@@ -88,7 +79,7 @@ def test_a_copy_and_a_pickle_detect_the_same(family):
 
 
 def test_an_image_with_no_candidates_gives_the_stock_fields_and_no_rows(family):
-    with family.ours.head.edited(score_thr=1.0, candidate_thr=1.0):
+    with family.ours.head.edited(score_thr=1.0):
         found = detect(family.ours, family.cfg)[0]
     assert found.bboxes.shape == (0, 4) and found.labels.dtype == torch.long
     if family.name in WITH_MASKS:

@@ -230,7 +230,7 @@ def test_grey_rgba_tiny_and_huge_images_work(trained, shape, tmp_path):
 @pytest.mark.parametrize('key, value', [('rcnn.score_thr', 1.0), ('rpn.min_bbox_size', 1000)])
 def test_no_candidates_or_no_proposals_give_an_empty_result(cfg, paper, key, value):
     cfg = as_paper(cfg) if paper else cfg
-    cfg.merge_from_dict({f'model.test_cfg.{key}': value, 'model.test_cfg.rcnn.candidate_thr': 1})
+    cfg.merge_from_dict({f'model.test_cfg.{key}': value})
     model = build(cfg)
     model.set_phase(Phase.RIN)
     losses = model.loss(torch.randn(1, 3, 128, 128), [sample(torch.zeros(0, 4))])

@@ -97,28 +97,14 @@ def test_a_score_thr_that_the_user_works_at_keeps_its_count(retrofitted, stock, 
     assert before > 20 and len(detect(ours, cfg)) == pytest.approx(before, rel=0.1)
 
 
-def test_only_with_a_map_does_the_rin_get_candidates_from_under_score_thr(retrofitted, monkeypatch):
-    (model, _, cfg), lowest = retrofitted, []
-    look = model.head.look
-
-    def spy(features, candidates, metas):
-        lowest.append(float(torch.cat([image.scores for image in candidates]).min()))
-        return look(features, candidates, metas)
-
-    monkeypatch.setattr(model.head, 'look', spy)
-    for settings in ({}, dict(score_map=False), dict(candidate_thr=0.5)):
-        with model.head.edited(**settings):
-            detect(model, cfg)
-    assert 0.01 < lowest[0] < 0.02 and 0.05 < lowest[1] == lowest[2] < 0.1
-
-
 @pytest.mark.parametrize('flip', [True, False])
 def test_the_map_also_sees_mirrored_images_unless_they_are_ruled_out(cfg, flip, monkeypatch):
     seen, find = [], IDNet.candidates_of
 
-    def spy(model, batch, *score_thr):
-        seen.extend(batch['inputs'] * bool(score_thr))  # the check of parity gives none
-        return find(model, batch, *score_thr)
+    def spy(model, batch):
+        if model.head.has_trained_rin:  # and so not the check of parity
+            seen.extend(batch['inputs'])
+        return find(model, batch)
 
     monkeypatch.setattr(IDNet, 'candidates_of', spy)
     cfg.default_hooks.two_phase.data.flip = flip

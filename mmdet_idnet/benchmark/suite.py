@@ -58,7 +58,8 @@ def _working_threshold(model: IDNet, batch: dict, count: int | None) -> float:
     By default it is the config's own, lowered if need be until the RIN has all that it takes.
     """
     settings = model.head.settings
-    (candidates,) = model.candidates_of(copy.deepcopy(batch), score_thr=0.0)[2]
+    with model.head.edited(score_thr=0.0):
+        (candidates,) = model.candidates_of(copy.deepcopy(batch))[2]
     scores = candidates.scores.sort(descending=True).values
     threshold = float(scores[min(count or settings.max_candidates, len(scores) - 1)])
     return threshold if count else min(threshold, settings.score_thr)
@@ -88,8 +89,7 @@ def model_rows(
         with torch.no_grad():
             if not checkpoint:
                 threshold = _working_threshold(model, test[0], workload.candidates)
-                for settings in (model.head.test_cfg, settings_of(cfg.model)):
-                    settings.update(score_thr=threshold, candidate_thr=threshold)
+                model.head.test_cfg.score_thr = settings_of(cfg.model).score_thr = threshold
             candidates = [model.candidates_of(copy.deepcopy(batch))[2][0] for batch in test]
         state, paths = model.state_dict(), [batch['data_samples'][0].img_path for batch in test]
         shortlists = list(map(model.head.settings.shortlist, candidates))

@@ -37,7 +37,7 @@ def _cuts(model: IDNet, cfg: ConfigDict) -> Iterator[tuple[str, ConfigDict]]:
         yield f'{count} proposals', cut
     for threshold in (value for value in _SCORE_THRS if value > model.head.settings.score_thr):
         cut = copy.deepcopy(cfg)
-        settings_of(cut).update(score_thr=threshold, candidate_thr=threshold)
+        settings_of(cut).score_thr = threshold
         yield f'score_thr {threshold}', cut
 
 

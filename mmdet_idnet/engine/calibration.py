@@ -41,18 +41,17 @@ def calibrate(
     """
     (rank, ranks), head, training = get_dist_info(), model.head, model.training
     observations: dict[int, list[Observation]] = {}
-    room, least = SAMPLE_SIZE // ranks, head.settings.candidate_thr
+    room = SAMPLE_SIZE // ranks
     indices = np.random.default_rng(0).permutation(count)[:MAX_IMAGES].tolist()
     model.eval()
     for index in progress(indices[rank::ranks], 'Matching scores'):
         for number, view in enumerate(_views(image(index), may_mirror and count < MAX_IMAGES)):
-            features, (sample,), (found,) = model.candidates_of(pseudo_collate([view]), least)
-            (own,) = model.own_candidates(features, [sample], [found], least)
+            features, (sample,), (found,) = model.candidates_of(pseudo_collate([view]))
             (seen,) = head.look(features, [found], [sample.metainfo])
-            own, seen = (rescaled(side, sample.metainfo) for side in (own, seen))
+            found, seen = (rescaled(side, sample.metainfo) for side in (found, seen))
             sampled = room > 0 and not number
             room -= sampled * min(len(found), head.settings.max_candidates)
-            observed = Observation.of(own, seen, head.settings, sampled)
+            observed = Observation.of(found, seen, head.settings, sampled)
             observations.setdefault(index, []).append(observed)
     model.train(training)
     for share in all_gather_object(observations):

@@ -71,14 +71,13 @@ def compare(
     evaluate = PROTOCOLS[split.protocol](split.truths, len(split.classes))
     methods, resampled = {}, {}
     for place, (choice, run) in enumerate(zip(choices, runs)):
-        method, selection, proposals, score_thr = choice.setting
+        method, selection, proposals = choice.setting
         by_class = evaluate.by_class(run.detections)
         resampled[method] = resampled_ap(run.detections, split.truths, weights, split.protocol)
         methods[method] = dict(
             nms=selection.nms,
             with_rin=selection.with_rin,
             proposals=proposals,
-            score_thr=score_thr,
             tuning_mAP=choice.tuning_ap,
             **evaluate(run.detections),
             class_AP={split.classes[label]: value for label, value in by_class.items()},
@@ -109,7 +108,7 @@ def compare(
         candidates={name: dict(correct=correct, total=total) for name, correct, total in counts},
         sweep=[
             dict(method=method, nms=selection.nms, proposals=proposals, tuning_mAP=ap)
-            for (method, selection, proposals, _), ap in zip(settings, aps)
+            for (method, selection, proposals), ap in zip(settings, aps)
         ],
     )
     return Comparison(results, split, tuned)

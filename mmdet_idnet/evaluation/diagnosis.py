@@ -87,21 +87,20 @@ class Diagnosis:
 
     def __call__(self, view: View, runs: list[Run]) -> None:
         truth, proposed, limit = view.truth, self._proposed(view), self.settings.max_per_img
-        looked_at = _covered(self.settings.shortlist(view.wide), truth).any(0)
-        if view.seen is not None:
-            looked_at |= _covered(view.seen, truth).any(0)
+        offered = {key: _covered(seen, truth).any(0) for key, seen in view.candidates.items()}
+        if True in offered:
+            offered[True] |= _covered(self.settings.shortlist(view.candidates[False]), truth).any(0)
         for index, threshold in enumerate(self.thresholds):
             setting, found = runs[index].setting, runs[index].detections[-1]
             picks = self._picks(view, setting, limit + _MORE_PICKS if limit > 0 else -1)
             capped = Detections(*(column[:limit] for column in picks)) if limit > 0 else picks
-            scored = _covered(view.found_for(setting), truth).any(0)
             # An object's fate is the last stage that it reached.
             reached = [
                 _found(found, truth, threshold),
                 _found(found, truth) | _found(capped, truth),
                 _found(picks, truth),
-                looked_at if setting.selection.with_rin else scored,
-                scored,
+                offered[setting.selection.with_rin],
+                offered[False],
                 proposed,
             ]
             self.fates[index].update(np.select(reached, FATES[:-1], FATES[-1]).tolist())

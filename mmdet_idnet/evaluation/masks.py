@@ -20,10 +20,8 @@ def scores_masks(evaluator_cfg: object) -> bool:
 def mask_ap_with(model: IDNet, split: Split, setting: Setting) -> float:
     """Masks are made from the picks, so each selection takes a pass of the whole model."""
     found, selection, stock_nms = [], setting.selection, model.head.settings.stock.nms
-    edits = dict(nms=selection.nms, with_rin=selection.with_rin, stock_nms=stock_nms)
-    if setting.score_thr is not None:
-        edits['score_thr'] = setting.score_thr
-    with model.head.edited(**edits), model.with_proposals(setting.proposals):
+    edited = model.head.edited(nms=selection.nms, with_rin=selection.with_rin, stock_nms=stock_nms)
+    with edited, model.with_proposals(setting.proposals):
         for position in range(len(split.indices)):
             (sample,) = model.test_step(pseudo_collate([split.sample(position)]))
             results = sample.pred_instances.cpu()

@@ -14,7 +14,6 @@ class Setting(NamedTuple):
     method: str
     selection: Selection
     proposals: int | None = None  # fewer than the config's
-    score_thr: float | None = None  # lower than the config's
 
     @classmethod
     def of(cls, method: str, nms: dict, with_rin: bool = False) -> 'Setting':
@@ -48,13 +47,11 @@ def baseline_settings(model: IDNet) -> list[Setting]:
     """The stock detector, the model as shipped, and the grids of the two rivals."""
     settings, shipped = model.head.settings, shipped_name(model)
     counts = [None, *(count for count in _PROPOSALS if count < (model.proposal_count or 0))]
-    # The rivals get every candidate that the RIN gets.
-    lower = model.head.rin_score_thr if model.head.rin_score_thr < settings.score_thr else None
     grids = ((NMS, _NMS), (SOFT_NMS, _SOFT_NMS))
     return [
         Setting(STOCK, settings.stock),
         *(
-            Setting(method, Selection(nms), count, lower)
+            Setting(method, Selection(nms), count)
             for method, grid in grids
             for count, nms in itertools.product(counts, grid)
         ),

@@ -33,18 +33,10 @@ class View(NamedTuple):
     sample: DetDataSample
     truth: ImageTruth
     features: Features
-    own: InstanceData  # at the detector's `score_thr`
-    wide: InstanceData  # at the RIN's, which may be lower
-    seen: InstanceData | None  # by the RIN
-
-    def found_for(self, setting: Setting) -> InstanceData:
-        return (
-            self.own if setting.score_thr is None and not setting.selection.with_rin else self.wide
-        )
+    candidates: dict[bool, InstanceData]  # without the RIN, and with it
 
     def offered_to(self, setting: Setting) -> InstanceData:
-        candidates = self.seen if setting.selection.with_rin else self.found_for(setting)
-        assert candidates is not None
+        candidates = self.candidates[setting.selection.with_rin]
         if setting.proposals is None:
             return candidates
         return candidates[candidates.rows < setting.proposals]  # proposals come best first
@@ -74,25 +66,21 @@ def _views(
     """Each with the seconds that it took, without the RIN and with it."""
     batching, truths = Batching.on(model.data_preprocessor.device), iter(split.truths)
     positions = progress(range(len(split.indices)), f'Detecting on {split.name}')
-    least, stock_factor = model.head.rin_score_thr, 1.0
+    stock_factor = 1.0
     for number, batch in enumerate(batching.grouped(batching.loaded(split.sample, positions))):
-        found, seconds = _timed(model.candidates_of, pseudo_collate(batch), least)
-        features, samples, wide = found
+        (features, samples, found), seconds = _timed(model.candidates_of, pseudo_collate(batch))
         if timed and number % _TIME_STOCK_EVERY == 1 and model.head.takes_fast_path(features[0]):
             with model.head.edited(fast_cpu=False):
                 stock_factor = _timed(model.candidates_of, pseudo_collate(batch))[1] / seconds
         metas = [sample.metainfo for sample in samples]
         # Dozens of selections follow, and each would otherwise fetch these from the device.
-        sides = [moved(side, 'cpu') for side in (model.own_candidates(*found, least), wide)]
-        times = {False: stock_factor * seconds / len(batch)}
+        sides, times = {False: moved(found, 'cpu')}, {False: stock_factor * seconds / len(batch)}
         if with_rin:
-            looked_at, extra = _timed(model.head.look, features, wide, metas)
-            sides.append(looked_at)
+            sides[True], extra = _timed(model.head.look, features, found, metas)
             times[True] = (seconds + extra) / len(batch)
         for index, (sample, meta) in enumerate(zip(samples, metas)):
-            own, wider, *seen = (rescaled(side[index], meta) for side in sides)
-            maps = features.of_image(index)
-            yield View(sample, next(truths), maps, own, wider, next(iter(seen), None)), times
+            candidates = {key: rescaled(side[index], meta) for key, side in sides.items()}
+            yield View(sample, next(truths), features.of_image(index), candidates), times
 
 
 @torch.no_grad()

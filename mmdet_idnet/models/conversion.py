@@ -82,15 +82,13 @@ def changes_for_idnet(model: ConfigDict) -> dict:
 
 
 def changes_for_selection(
-    model: ConfigDict, selection: Selection, proposals: int | None, score_thr: float | None
+    model: ConfigDict, selection: Selection, proposals: int | None = None
 ) -> dict:
     """What a config that inherits `model` must say to select in this way."""
     changes = ConfigDict({} if selection.is_stock else changes_for_idnet(model))
     settings: dict = dict(nms=dict(_delete_=True, **selection.nms))
     if 'with_rin' in settings_of(model) or (selection.with_rin and not selection.is_dpp):
         settings['with_rin'] = selection.with_rin
-    if score_thr is not None:
-        settings['score_thr'] = score_thr
     changes.update(_nested(family_of(model).settings_path, settings))
     if proposals is not None:
         changes.test_cfg.rpn = dict(max_per_img=proposals)

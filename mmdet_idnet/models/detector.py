@@ -124,24 +124,11 @@ class IDNet(StockMixin):
         score_thr = self.head.settings.score_thr if score_thr is None else score_thr
         return self.head.candidates(self, features, samples, score_thr)
 
-    def own_candidates(
-        self, features: Features, samples: SampleList, found: InstanceList, score_thr: float
-    ) -> InstanceList:
-        """Those at its own `score_thr`, given those that were `found` at this lower one."""
-        own = self.head.settings.score_thr
-        if score_thr == own:
-            return found
-        if self.head.rows_are_proposals:
-            return [image[image.scores > own] for image in found]
-        return self.candidates(features, samples)  # it may change scores after its threshold
-
-    def candidates_of(
-        self, batch: dict, score_thr: float | None = None
-    ) -> tuple[Features, SampleList, InstanceList]:
+    def candidates_of(self, batch: dict) -> tuple[Features, SampleList, InstanceList]:
         """The features, samples and candidates of a batch as a test data loader gives it."""
         data = self.data_preprocessor(batch, False)
         features, samples = self.extract_feat(data['inputs']), data['data_samples']
-        return features, samples, self.candidates(features, samples, score_thr)
+        return features, samples, self.candidates(features, samples)
 
     @property
     def proposal_count(self) -> int | None:
@@ -187,5 +174,5 @@ class IDNet(StockMixin):
             return super().loss(batch_inputs, batch_data_samples)
         with torch.no_grad():
             features = self.extract_feat(batch_inputs)
-            found = self.candidates(features, batch_data_samples, self.head.settings.candidate_thr)
-        return self.head.rin_loss(features, found, batch_data_samples)
+            candidates = self.candidates(features, batch_data_samples)
+        return self.head.rin_loss(features, candidates, batch_data_samples)

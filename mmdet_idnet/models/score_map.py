@@ -58,7 +58,7 @@ class Observation(NamedTuple):
     def of(
         cls, candidates: InstanceData, seen: InstanceData, settings: HeadSettings, sampled: bool
     ) -> 'Observation':
-        """`seen` is what the RIN made of the image, and `candidates` are the detector's own."""
+        """`seen` is the RIN's view of the shortlist of `candidates`."""
         chosen = seen if settings.selection.with_rin else candidates
         indices, scores = settings.selection.post_process(chosen, settings.max_per_img)
         return cls(

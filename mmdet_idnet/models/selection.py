@@ -17,7 +17,6 @@ CANDIDATES_PER_OBJECT = 10  # about as many near copies as a detector makes of o
 # Of `max_candidates`, for a RIN that groups near copies. More looks add 0.1 AP at most.
 _LOOKED_AT = 0.25
 ADDED_KEYS = {
-    'candidate_thr',
     'fast_cpu',
     'head_keys',
     'keep_stock_above',
@@ -66,9 +65,6 @@ class HeadSettings:
         self.score_thr: float = cfg.get('score_thr', 0.0)
         self.max_per_img: int = cfg.get('max_per_img', -1)
         self.score_map: bool = cfg.get('score_map', False)
-        # Only a score map keeps what the RIN makes of the weaker candidates under `score_thr`.
-        wider = cfg.get('candidate_thr', math.inf) if self.score_map else math.inf
-        self.candidate_thr: float = min(wider, self.score_thr)
         self.fast_cpu: bool = cfg.get('fast_cpu', False)
         self.keep_stock_above: float | None = cfg.get('keep_stock_above')
 

@@ -9,9 +9,8 @@ from ..models.conversion import changes_for_selection
 
 def line_for(cfg: Config, setting: Setting) -> str:
     """For a config that inherits `cfg`. A stock one also gets our classes, where it needs them."""
-    _, selection, proposals, score_thr = setting
-    changes = changes_for_selection(cfg.model, selection, proposals, score_thr)
-    line = f'model = {source(changes)}'
+    _, selection, proposals = setting
+    line = f'model = {source(changes_for_selection(cfg.model, selection, proposals))}'
     imports = imports_with(cfg, 'mmdet_idnet')
     if selection.is_stock or imports == imports_with(cfg):
         return line

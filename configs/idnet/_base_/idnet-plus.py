@@ -15,7 +15,6 @@ idnet_plus_head = dict(
 idnet_plus_test_cfg = dict(
     nms=dict(_delete_=True, type='IDPP', gamma=3.0, across_classes=0.4),
     score_map=True,
-    candidate_thr=0.01,
     keep_stock_above=0.05,
     fast_cpu=True,
 )

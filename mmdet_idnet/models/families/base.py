@@ -183,17 +183,6 @@ class IDNetHead(StockMixin):
         return self.rin is not None and self.rin.score_map.is_fitted
 
     @property
-    def rin_score_thr(self) -> float:
-        """The score over which the RIN gets a candidate in inference."""
-        is_ready = self.has_trained_rin and self.has_score_map
-        return self.settings.candidate_thr if is_ready else self.settings.score_thr
-
-    @property
-    def least_score(self) -> float:
-        """The same for the config's own selection, which may need no RIN."""
-        return self.rin_score_thr if self.settings.selection.with_rin else self.settings.score_thr
-
-    @property
     def count_threshold(self) -> float | None:
         """The score from which the validation images were counted best, if it was found."""
         mapped = self.has_score_map and self.settings.score_map

@@ -60,6 +60,6 @@ class IDNetDenseHead(IDNetHead):
         self, x: Features, batch_data_samples: SampleList, rescale: bool = False
     ) -> InstanceList:
         metas = [sample.metainfo for sample in batch_data_samples]
-        unsuppressed = self._unsuppressed(x, batch_data_samples, self.least_score)
+        unsuppressed = self._unsuppressed(x, batch_data_samples, self.settings.score_thr)
         picks = self.detect(x, list(map(self._sized, unsuppressed, metas)), metas, rescale)
         return list(map(as_results, picks, unsuppressed))

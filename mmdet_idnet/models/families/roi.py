@@ -156,7 +156,7 @@ class IDNetRoIHead(IDNetHead):
         metas = [sample.metainfo for sample in batch_data_samples]
         return self._predict_with(
             lambda candidates, rescale: self.detect(x, candidates, metas, rescale),
-            self.least_score,
+            self.settings.score_thr,
             *(x, rpn_results_list, batch_data_samples, rescale),
         )
 

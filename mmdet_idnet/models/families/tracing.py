@@ -77,7 +77,7 @@ def _faster_rcnn(model: Any, features: Features, size: Tensor, suppress: Suppres
     rows = torch.div(places, classes, rounding_mode='trunc')
     return dict(
         bboxes=boxes[rows] if head.bbox_head.reg_class_agnostic else boxes,
-        scores=flat * (flat > head.least_score),
+        scores=flat * (flat > head.settings.score_thr),
         labels=places - rows * classes,
         priors=rois[rows],
         foreground=1 - scores[:, -1][rows],
@@ -95,7 +95,7 @@ def _rtmdet(model: Any, features: Features, size: Tensor, suppress: Suppress) ->
         boxes = head.bbox_coder.decode(points[rows], _rows(level_distances, 4)[rows])
         found.append((_clipped(boxes, size, head.bbox_coder), scores, places - rows * classes))
     boxes, scores, labels = map(torch.cat, zip(*found))
-    counts = (scores > head.least_score) & _large_enough(boxes, head.test_cfg)
+    counts = (scores > head.settings.score_thr) & _large_enough(boxes, head.test_cfg)
     return _dense(boxes, scores * counts, labels)
 
 
@@ -109,7 +109,9 @@ def _yolox(model: Any, features: Features, size: Tensor, suppress: Suppress) -> 
     priors = torch.cat(_priors(head, outputs[0], with_stride=True))
     best, labels = logits.max(1)
     scores = best.sigmoid() * objectness[:, 0].sigmoid()
-    return _dense(head._bbox_decode(priors, deltas), scores * (scores >= head.least_score), labels)
+    return _dense(
+        head._bbox_decode(priors, deltas), scores * (scores >= head.settings.score_thr), labels
+    )
 
 
 def _predicts_as(head_class: type, stock: type) -> bool:
