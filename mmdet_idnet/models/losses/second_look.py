@@ -124,7 +124,8 @@ class SecondLookLoss(nn.Module):
                 loss_selection=self._selection_loss(outputs, counts, iou, max_num),
             )
             if outputs['dense'] is not None:
-                losses['loss_dense'] = dense_loss(*outputs['dense'], targets)
+                maps, stride = outputs['dense']
+                losses['loss_dense'] = dense_loss(maps, stride, targets)
         return {key: self.weights[key] * value for key, value in losses.items()}
 
     def _selection_loss(
