@@ -10,7 +10,7 @@ def _either_side(places: Tensor, length: int) -> list[tuple[Tensor, Tensor]]:
     before = places.floor()
     pairs = ((before, 1 + before - places), (before + 1, places - before))
     inside = [(at, (at >= 0) & (at < length), weight) for at, weight in pairs]
-    return [(torch.where(ok, at, 0.0).long(), weight * ok) for at, ok, weight in inside]
+    return [(at.long() * ok, weight * ok) for at, ok, weight in inside]
 
 
 def crop(
