@@ -13,7 +13,7 @@ from ..workflows.loading import load_model, read_config
 from ..workflows.sources import checkpoint_source
 from .arguments import add_model, model_parser
 
-MAX_IMAGES = 200  # they are held in memory, so that loading is not timed
+MAX_IMAGES = 200  # enough to rank the settings, each of which runs two models on them all
 
 
 def main(arguments: list[str]) -> None:
