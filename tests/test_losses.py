@@ -99,7 +99,9 @@ def test_the_id_loss_is_equation_7():
         -math.log(probability(kernel, [0, 1])), 1e-4
     )
     assert values['loss_id_class'].item() == pytest.approx(sum(within) / 2, 1e-4)
-    assert_gradient_is_finite_differences(lambda x: sum(loss(id_outputs(x), TWO, 100).values()), v)
+    assert_gradient_is_finite_differences(
+        lambda x: sum(loss([id_outputs(x)], [TWO], 100).values()), v
+    )
 
 
 def test_the_id_gradient_is_equation_12():
