@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -27,6 +28,8 @@ _COMMANDS = (
 
 def run(command: str, arguments: Sequence[str] | None = None) -> None:
     module = importlib.import_module(f'{__name__}.{command.replace("-", "_")}')
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a class name's letters
+        sys.stdout.reconfigure(errors='backslashreplace')
     try:
         module.main(sys.argv[1:] if arguments is None else list(arguments))
     except (InputError, OSError) as error:
