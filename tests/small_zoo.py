@@ -1,12 +1,17 @@
 """Detectors of MMDetection's zoo, narrowed, with random weights and generated scenes as data."""
 
+import functools
+from types import SimpleNamespace
+
 import torch
+from mmdet.apis import init_detector
 from mmdet.models import RetinaHead, RetinaNet
 from mmdet.registry import MODELS
 from mmengine.dataset import pseudo_collate
 from mmengine.model import revert_sync_batchnorm
 from tiny import build, save_checkpoint, tiny_config
 
+from mmdet_idnet.cli import run
 from mmdet_idnet.datasets.checks import build_dataset
 from mmdet_idnet.datasets.pipelines import nested_dicts
 from mmdet_idnet.models.conversion import drop_pretrained
@@ -112,3 +117,14 @@ def write_stock(cfg, folder):
     model = plausible_model(cfg)
     cfg.dump(folder / 'stock.py')
     return model, str(folder / 'stock.py'), save_checkpoint(model, folder / 'stock.pth')
+
+
+@functools.cache
+def retrofitted(name, scenes):
+    folder, cfg = scenes.with_name(f'family-{name}'), small_config(name, scenes)
+    folder.mkdir()
+    stock, *stock_files = write_stock(cfg, folder)
+    run('retrofit', [*stock_files, '--work-dir', str(folder), '--iters', '2'])
+    files = str(folder / 'idnet.py'), str(folder / 'idnet.pth')
+    ours = init_detector(*files, device='cpu', palette='random')
+    return SimpleNamespace(name=name, cfg=cfg, stock=stock, ours=ours, files=files)

@@ -1,32 +1,15 @@
 import json
-import os
 import re
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 from small_zoo import small_config, write_stock
-from tiny import ROOT, as_paper, evaluate, train
+from tiny import as_paper, evaluate, launch, train
 
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.workflows.loading import read_config
 from mmdet_idnet.workflows.recipe import retrofit_config
-
-
-def launch(script, *arguments):
-    with socket.socket() as free:
-        free.bind(('127.0.0.1', 0))
-        port = str(free.getsockname()[1])
-    search = os.pathsep.join([str(ROOT), str(ROOT / 'tests')])
-    environment = dict(os.environ, PYTHON=sys.executable, PORT=port, PYTHONPATH=search)
-    environment['CUDA_VISIBLE_DEVICES'] = ''
-    command = ['bash', ROOT / 'tools' / script, *arguments]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def train_on_two_ranks(cfg, path):

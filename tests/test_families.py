@@ -1,35 +1,21 @@
 """Every family of the zoo, from its stock files to detections."""
 
 import copy
-import functools
 import pickle
 import re
-from types import SimpleNamespace
 
 import pytest
 import torch
-from mmdet.apis import DetInferencer, inference_detector, init_detector
+from mmdet.apis import DetInferencer, inference_detector
 from mmdet.registry import MODELS
 from mmdet.structures import TrackDataSample
 from mmengine.config import Config
-from small_zoo import WITH_MASKS, ZOO, first_images, small_config, write_stock
+from small_zoo import WITH_MASKS, ZOO, first_images, retrofitted
 from tiny import ROOT, assert_same_detections
 
 from mmdet_idnet.checkpoints import read_checkpoint
-from mmdet_idnet.cli import run
 from mmdet_idnet.models.candidates import updated
 from mmdet_idnet.models.detector import Phase
-
-
-@functools.cache
-def retrofitted(name, scenes):
-    folder, cfg = scenes.with_name(f'family-{name}'), small_config(name, scenes)
-    folder.mkdir()
-    stock, *stock_files = write_stock(cfg, folder)
-    run('retrofit', [*stock_files, '--work-dir', str(folder), '--iters', '2'])
-    files = str(folder / 'idnet.py'), str(folder / 'idnet.pth')
-    ours = init_detector(*files, device='cpu', palette='random')
-    return SimpleNamespace(name=name, cfg=cfg, stock=stock, ours=ours, files=files)
 
 
 @pytest.fixture(params=ZOO)

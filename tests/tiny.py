@@ -1,7 +1,9 @@
 """Small configs, runs and samples for the tests."""
 
 import copy
+import os
 import random
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -90,6 +92,21 @@ def tool(name, *arguments):
     """Run a script of tools/ as a user does."""
     command = [sys.executable, str(ROOT / 'tools' / f'{name}.py'), *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=300)
+
+
+def launch(script, *arguments, on_gpu=False):
+    """Run a shell script of tools/, which starts several processes."""
+    with socket.socket() as free:
+        free.bind(('127.0.0.1', 0))
+        port = str(free.getsockname()[1])
+    search = os.pathsep.join([str(ROOT), str(ROOT / 'tests'), os.environ.get('PYTHONPATH', '.')])
+    environment = dict(os.environ, PYTHON=sys.executable, PORT=port, PYTHONPATH=search)
+    if not on_gpu:
+        environment['CUDA_VISIBLE_DEVICES'] = ''
+    command = ['bash', ROOT / 'tools' / script, *arguments]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=240)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def refusal(command, *arguments):

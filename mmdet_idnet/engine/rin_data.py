@@ -8,6 +8,7 @@ from mmengine.runner import Runner
 from torch.utils.data import DataLoader
 
 from ..datasets.augmentation import Augmentation
+from ..datasets.batches import Batching
 from ..datasets.pipelines import inference_pipeline, mirrors_images
 from ..datasets.rin_images import RinImages
 from ..errors import InputError, blaming
@@ -32,7 +33,8 @@ class RinData:
         **augmentation: Any,
     ) -> None:
         loader_cfg = runner.cfg.train_dataloader
-        self.runner, self.workers = runner, loader_cfg.get('num_workers', 0)
+        usual = Batching.on(unwrapped(runner).data_preprocessor.device).workers
+        self.runner, self.workers = runner, loader_cfg.get('num_workers', usual)
         self.batch_size = loader_cfg.get('batch_size', 1) if batch_size is None else batch_size
         if self.batch_size < 1:
             raise InputError(f'TwoPhaseHook.data.batch_size must be at least 1, not {batch_size}')
