@@ -12,7 +12,7 @@ ANY_CLASS = -1  # the label of an ignored region that has no class
 
 
 def same_class_iou(boxes: Tensor, labels: Tensor, others: Tensor, other_labels: Tensor) -> Tensor:
-    """(N, G) IoU, and 0 between different labels. Here and below, a batch axis may come first."""
+    """(N, G) IoU, and 0 between different labels. A batch axis may come first."""
     return box_iou(boxes, others).masked_fill(labels.unsqueeze(-1) != other_labels.unsqueeze(-2), 0)
 
 

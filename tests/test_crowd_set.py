@@ -1,4 +1,5 @@
 import copy
+import io
 import json
 
 import formats
@@ -175,6 +176,15 @@ def test_a_stray_class_shows_in_the_counts(tmp_path, capsys):
     source.write_text(source.read_text().replace('person', 'person.', 1))
     run('crowd-set', [str(source)])
     assert "3 boxes count as objects: 2 of 'person', 1 of 'person.'" in capsys.readouterr().out
+
+
+def test_a_terminal_that_lacks_a_classs_letters_shows_their_codes(tmp_path, monkeypatch):
+    content = formats.coco()
+    content['categories'][0]['name'] = '猫'
+    terminal = io.TextIOWrapper(io.BytesIO(), 'ascii', write_through=True)
+    monkeypatch.setattr('sys.stdout', terminal)
+    run('crowd-set', [str(formats.write_json(tmp_path / 'in.json', content))])
+    assert rb'\u732b' in terminal.buffer.getvalue()
 
 
 def test_spellings_of_a_class_crowd_each_other_unless_listed_apart(tmp_path, crowd_set):

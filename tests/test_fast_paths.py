@@ -130,9 +130,10 @@ def test_a_training_step_on_a_device_waits_once_and_has_no_loop_over_images(monk
             operators.extend([operator] * (torch.is_tensor(result) and result.is_meta))
             return result
 
-    def fetch(table):
+    def fetch(images, _):
+        table = candidates._packed(images)
         fetched.append(len(table))
-        return torch.ones(table.shape)
+        return candidates._unpacked(torch.ones(table.shape), images)
 
     def count(sizes):
         (features, images), truth = inputs(rin, sizes, 'meta'), truths([5] * len(sizes))
@@ -143,7 +144,7 @@ def test_a_training_step_on_a_device_waits_once_and_has_no_loop_over_images(monk
 
     rin, loss = shipped_rin().to('meta'), SecondLookLoss()
     monkeypatch.setattr(torch, 'autocast', lambda *_, **__: contextlib.nullcontext())
-    monkeypatch.setattr(torch.Tensor, 'cpu', fetch)
+    monkeypatch.setattr('mmdet_idnet.models.losses.second_look.moved', fetch)
     assert count([600, 500]) == count([600, 500, 0, 300, 20, 40]) > 500
     assert fetched == [2, 6]
 

@@ -61,7 +61,7 @@ def compare(
     choices, runs, aps = tune(model, settings, tuning)
     diagnosis = Diagnosis(model, [choice.threshold for choice in choices])
     if report is not None:
-        runs = sweep(model, report, [choice.setting for choice in choices], diagnosis)
+        runs = sweep(model, report, [choice.setting for choice in choices], diagnosis, timed=True)
     split, tuned = report or tuning, {run.setting.method: run for run in runs}
     rivals = [choice for choice in choices if choice.setting.method in RIVALS]
     rival = max(rivals, key=lambda choice: choice.tuning_ap).setting.method

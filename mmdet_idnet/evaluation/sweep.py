@@ -89,14 +89,16 @@ def sweep(
     split: Split,
     settings: Sequence[Setting],
     observe: Callable[[View, list[Run]], None] | None = None,
+    timed: bool = False,
 ) -> list[Run]:
     """`observe` sees each image once its detections have joined the runs.
 
-    Only such a sweep, whose times go into a report, also times the detector off the fast path.
+    Args:
+        timed: also time the detector off the fast path, for a report of the rivals' times.
     """
     runs = [Run(setting) for setting in settings]
     with_rin = any(setting.selection.with_rin for setting in settings)
-    for view, times in _views(model, split, with_rin, timed=observe is not None):
+    for view, times in _views(model, split, with_rin, timed):
         for run in runs:
             selection = run.setting.selection
             found, seconds = _timed(model.head.select, view.offered_to(run.setting), selection)

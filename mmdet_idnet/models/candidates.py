@@ -41,7 +41,7 @@ def _tensors(image: InstanceData) -> dict[str, Tensor]:
 def _packed(images: list[InstanceData]) -> Tensor:
     """One table, in float64 so that it holds labels and rows exactly."""
     columns = [torch.cat([image[key] for image in images]) for key in _tensors(images[0])]
-    return torch.column_stack([column.double() for column in columns])
+    return torch.column_stack([column[..., None].flatten(1).double() for column in columns])
 
 
 def _unpacked(table: Tensor, like: list[InstanceData]) -> list[InstanceData]:

@@ -12,13 +12,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from ...dpp import Selector, box_iou, conditional_variances, product_kernel
 from ...matching import COCO_THRESHOLDS, match, same_class_iou
-from ..candidates import best_candidates, logit
+from ..candidates import best_candidates, logit, moved
 from .dense import dense_loss
 from .masked import balance, taken, weighted_mean
 from .targets import Targets
 
 _MAX_PAIRED = 256  # candidates whose pairs the identity loss sees
 _MAX_PICKS = 300  # the selection loss factorises a matrix of this side
+_OFFERED = ('bboxes', 'scores', 'labels', 'embeddings')
 
 
 def class_loss(log_probs: Tensor, boxes: Tensor, counts: Tensor, targets: Targets) -> Tensor:
@@ -153,13 +154,12 @@ class SecondLookLoss(nn.Module):
     ) -> Tensor:
         """(B, K, 2) each pick's row, or -1, and its share of hits. Both searches are compiled for
         the CPU, so the batch goes there in one transfer."""
-        parts = [torch.atleast_3d(part) for part in (counts, iou, *offered)]
-        table, widths, found = torch.cat(parts, 2).cpu(), [part.shape[2] for part in parts], []
-        for image in table:
+        batch = InstanceData(counts=counts, iou=iou, **dict(zip(_OFFERED, offered)))
+        (batch,), found = moved([batch], 'cpu'), []
+        for counted, overlaps, *columns in zip(batch.counts, batch.iou, *map(batch.get, _OFFERED)):
             # If half precision overflowed, the other losses make the gradient scaler skip the step.
-            rows = (image[:, 0] * image.sum().isfinite()).nonzero()[:, 0]
-            _, overlaps, boxes, scores, labels, embeddings = image[rows].split(widths, 1)
-            picks, _ = self.selector(boxes, scores[:, 0], labels[:, 0], embeddings, max_num)
+            rows = (counted & sum(column.sum() for column in columns).isfinite()).nonzero()[:, 0]
+            picks = rows[self.selector(*(column[rows] for column in columns), max_num=max_num)[0]]
             hits = (match(overlaps[picks].numpy(), COCO_THRESHOLDS) >= 0).mean(0)
-            found.append(torch.stack([rows[picks].float(), image.new_tensor(hits)], 1))
+            found.append(torch.stack([picks.float(), overlaps.new_tensor(hits)], 1))
         return pad_sequence(found, True, -1).to(iou.device)
