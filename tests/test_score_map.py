@@ -109,7 +109,7 @@ def test_the_map_also_sees_mirrored_images_unless_they_are_ruled_out(cfg, flip, 
     monkeypatch.setattr(IDNet, 'candidates_of', spy)
     cfg.default_hooks.two_phase.data.flip = flip
     train(cfg)
-    pairs = sum(torch.equal(first.flip(2), second) for first, second in zip(seen, seen[1:]))
+    pairs = sum(torch.equal(first.flip(2), second) for first, second in zip(seen, seen[6:]))
     assert (len(seen), pairs) == ((12, 6) if flip else (6, 0))
 
 

@@ -1,6 +1,6 @@
 """Fits a model's score map on plain images, and its counting threshold on their labels."""
 
-import copy
+import itertools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,16 +12,10 @@ from ..console import progress
 from ..evaluation.outcomes import Outcomes
 from ..evaluation.truth import Detections, ImageTruth
 from ..models import IDNet
-from ..models.candidates import rescaled
-from ..models.score_map import SAMPLE_SIZE, Observation, apply_table
+from ..models.candidates import moved, rescaled
+from ..models.score_map import Observation, Observer, apply_table
 
 MAX_IMAGES = 1000  # a class with one object in ten images then has a hundred
-
-
-def _views(packed: dict, mirrored: bool) -> list[dict]:
-    if not mirrored or 'proposals' in packed['data_samples']:
-        return [packed]
-    return [packed, dict(copy.deepcopy(packed), inputs=packed['inputs'].flip(2))]
 
 
 @torch.no_grad()
@@ -40,27 +34,29 @@ def calibrate(
         may_mirror: a small set is also seen mirrored, since its few high scores fit a noisy map.
     """
     (rank, ranks), head, training = get_dist_info(), model.head, model.training
-    observations: dict[int, list[Observation]] = {}
-    room = SAMPLE_SIZE // ranks
+    observe, observations = Observer(head.settings, ranks), {}
     indices = np.random.default_rng(0).permutation(count)[:MAX_IMAGES].tolist()
+    mirrors = (False, True) if may_mirror and count < MAX_IMAGES else (False,)
+    views = list(itertools.product(mirrors, indices))
     model.eval()
-    for index in progress(indices[rank::ranks], 'Matching scores'):
-        for number, view in enumerate(_views(image(index), may_mirror and count < MAX_IMAGES)):
-            features, (sample,), (found,) = model.candidates_of(pseudo_collate([view]))
-            (seen,) = head.look(features, [found], [sample.metainfo])
-            found, seen = (rescaled(side, sample.metainfo) for side in (found, seen))
-            sampled = room > 0 and not number
-            room -= sampled * min(len(found), head.settings.max_candidates)
-            observed = Observation.of(found, seen, head.settings, sampled)
-            observations.setdefault(index, []).append(observed)
+    for mirrored, index in progress(views[rank::ranks], 'Matching scores'):
+        packed = image(index)
+        if mirrored:
+            if 'proposals' in packed['data_samples']:
+                continue
+            packed = dict(packed, inputs=packed['inputs'].flip(2))
+        features, (sample,), found = model.candidates_of(pseudo_collate([packed]))
+        found = moved(found, 'cpu')
+        sides = *found, *head.look(features, found, [sample.metainfo])
+        observations[mirrored, index] = observe(*(rescaled(s, sample.metainfo) for s in sides))
     model.train(training)
     for share in all_gather_object(observations):
         observations.update(share)
-    every = [view for index in indices for view in observations[index]]
+    every = [observations[view] for view in views if view in observations]
     head.rin.score_map.fit(every, head.settings, head.class_count)
     truths = [ImageTruth.of_record(record(index)) for index in indices] if record else []
     if head.has_score_map and any(map(len, truths)):
-        plain = [observations[index][0] for index in indices]
+        plain = [observations[False, index] for index in indices]
         head.rin.score_map.count_threshold = _counting_threshold(model, plain, truths)
 
 

@@ -27,7 +27,7 @@ _BAND = 0.005
 # times its number stay in that band, and only the rest fall under the threshold.
 _SPARE = 3
 _IN_USE = 0.1  # from here, a `score_thr` is one that users work at, and none are to spare
-SAMPLE_SIZE = 100_000  # candidates kept to fit other selections on: 4 MB
+_SAMPLE_SIZE = 100_000  # candidates kept on each side of the RIN, for other selections: 5 MB
 
 
 class Scores(NamedTuple):
@@ -39,7 +39,7 @@ class Scores(NamedTuple):
     @classmethod
     def picked(cls, candidates: InstanceData, selection: Selection, max_num: int) -> 'Scores':
         indices, scores = selection.post_process(candidates, max_num)
-        return cls(scores.float().cpu(), candidates.labels[indices].cpu())
+        return cls(scores.float(), candidates.labels[indices])
 
     @classmethod
     def joined(cls, parts: Sequence['Scores']) -> 'Scores':
@@ -52,26 +52,31 @@ class Observation(NamedTuple):
     ours: Scores
     boxes: Tensor  # of ours
     stock: Scores
-    sample: dict[str, Tensor] | None  # of the candidates, before the RIN and after it
+    sample: dict[str, Tensor]  # of the candidates, before the RIN and after it
 
-    @classmethod
-    def of(
-        cls, candidates: InstanceData, seen: InstanceData, settings: HeadSettings, sampled: bool
-    ) -> 'Observation':
-        """`seen` is the RIN's view of the shortlist of `candidates`."""
+
+class Observer:
+    """Keeps each image's candidates too, until its share of the sample is full."""
+
+    def __init__(self, settings: HeadSettings, shares: int = 1) -> None:
+        self.settings = settings
+        self.room = dict.fromkeys(('before', 'after'), _SAMPLE_SIZE // shares)
+
+    def __call__(self, candidates: InstanceData, seen: InstanceData) -> Observation:
+        """`seen` is the RIN's view of the shortlist of `candidates`. Both are on the CPU."""
+        settings, sample = self.settings, {}
         chosen = seen if settings.selection.with_rin else candidates
         indices, scores = settings.selection.post_process(chosen, settings.max_per_img)
-        return cls(
-            Scores(scores.float().cpu(), chosen.labels[indices].cpu()),
-            chosen.bboxes[indices].cpu(),
-            Scores.picked(candidates, settings.stock, settings.max_per_img),
-            _packed('before', settings.shortlist(candidates)) | _packed('after', seen)
-            if sampled
-            else None,
-        )
+        stock = Scores.picked(candidates, settings.stock, settings.max_per_img)
+        for side, kept in dict(before=settings.shortlist(candidates), after=seen).items():
+            if self.room[side] > 0:
+                self.room[side] -= len(kept)
+                sample.update(_packed(side, kept, stock))
+        ours = Scores(scores.float(), chosen.labels[indices])
+        return Observation(ours, chosen.bboxes[indices], stock, sample)
 
 
-def _packed(side: str, candidates: InstanceData) -> dict[str, Tensor]:
+def _packed(side: str, candidates: InstanceData, stock: Scores) -> dict[str, Tensor]:
     """Only overlaps and directions matter to a selection, so whole numbers are exact enough."""
     boxes = upright(candidates.bboxes)
     extent = boxes.abs().max().clamp(min=1) if len(boxes) else 1
@@ -82,8 +87,10 @@ def _packed(side: str, candidates: InstanceData) -> dict[str, Tensor]:
         labels=candidates.labels.short(),
         rows=candidates.rows.int(),
         embeddings=(127 * candidates.get('embeddings', boxes[:, :0])).round().to(torch.int8),
+        stock_scores=stock.scores,
+        stock_labels=stock.labels.short(),
     )
-    return {f'{side}_{name}': value.cpu() for name, value in fields.items()}
+    return {f'{side}_{name}': value for name, value in fields.items()}
 
 
 def _knots() -> np.ndarray:
@@ -166,24 +173,14 @@ class ScoreMap(nn.Module):
         self.clear()
         if not len(ours.scores) or not len(stock.scores):
             return
-        table = fit_table(ours, stock, num_classes, settings.score_thr)
-        sampled = [image for image in images if image.sample is not None]
-        samples = [image.sample for image in images if image.sample is not None]
-        targets = dict(stock=Scores.joined([image.stock for image in sampled]))
-        if settings.selection.with_rin:
-            # Selections after the RIN are so alike that a small sample matches one to another.
-            scores, labels = Scores.joined([image.ours for image in sampled])
-            scores = apply_table(table, scores, labels)
-            kept = scores > settings.score_thr + _BAND
-            targets['mapped'] = Scores(scores[kept], labels[kept])
         self._stored = dict(
-            table=table,
+            table=fit_table(ours, stock, num_classes, settings.score_thr),
             selection=torch.tensor(list(settings.selection.key.encode()), dtype=torch.uint8),
             floor=torch.tensor(settings.score_thr),
-            **{f'{name}_scores': target.scores for name, target in targets.items()},
-            **{f'{name}_labels': target.labels.short() for name, target in targets.items()},
-            **{name: torch.cat([sample[name] for sample in samples]) for name in samples[0]},
         )
+        for name in images[0].sample:
+            parts = [image.sample[name] for image in images if name in image.sample]
+            self._stored[name] = torch.cat(parts)
 
     def table(self, selection: Selection, max_num: int) -> Tensor:
         if selection.key not in self._tables:
@@ -201,9 +198,8 @@ class ScoreMap(nn.Module):
         )
         images = torch.arange(len(sample)).split(stored[f'{side}_sizes'].tolist())
         ours = Scores.joined([Scores.picked(sample[rows], selection, max_num) for rows in images])
-        name = 'mapped' if selection.with_rin and 'mapped_scores' in stored else 'stock'
-        target = Scores(stored[f'{name}_scores'].float(), stored[f'{name}_labels'])
-        return fit_table(ours, target, len(stored['table']), float(stored['floor']))
+        stock = Scores(stored[f'{side}_stock_scores'].float(), stored[f'{side}_stock_labels'])
+        return fit_table(ours, stock, len(stored['table']), float(stored['floor']))
 
     def _save_to_state_dict(self, destination: dict, prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + name: value for name, value in self._stored.items()})
