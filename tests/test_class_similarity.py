@@ -3,7 +3,6 @@ import math
 import sys
 
 import pytest
-from nltk.corpus.reader.wordnet import Synset
 from tiny import build, train
 
 from mmdet_idnet.cli import run
@@ -11,20 +10,18 @@ from mmdet_idnet.models.class_similarity import ClassSimilarity
 from mmdet_idnet.workflows import wordnet
 
 
-class Sense(Synset):
-    """An NLTK synset with no corpus behind it."""
+class Sense:
+    """In place of an NLTK synset, with no corpus behind it."""
 
     def __init__(self, word, parent=None, uses=0):
-        super().__init__(None)
         self.word, self.uses = word, uses
-        self._name, self._pos, self._offset = word, 'n', int(word, 36)
         self.path = [*(parent.path if parent else []), self]
+
+    def offset(self):
+        return int(self.word, 36)
 
     def hypernym_paths(self):
         return [self.path]
-
-    def common_hypernyms(self, other):
-        return set(self.path) & set(other.path)
 
     def lemmas(self):
         return [self]

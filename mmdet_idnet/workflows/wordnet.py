@@ -2,9 +2,12 @@
 
 import collections
 import json
+import math
 import re
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from ..errors import InputError
 
@@ -31,14 +34,34 @@ def _sense(wordnet: Any, name: str, sense: str) -> Any:
     return senses[int(parts[2]) - 1] if parts and 0 < int(parts[2]) <= len(senses) else None
 
 
-def _corpus_counts(wordnet: Any) -> dict[str, dict[int, int]]:
-    """In NLTK's form: the uses of each noun and of all below it, by offset, and at 0 the total."""
+def _lineage(sense: Any) -> set[int]:
+    """The offsets of a sense and of all those above it."""
+    return {above.offset() for path in sense.hypernym_paths() for above in path}
+
+
+def _information(wordnet: Any) -> dict[int, float]:
+    """Of each noun, by offset: the surprise of meeting it, or any noun below it."""
     counts: dict[int, int] = collections.Counter()
+    total = 0
     for sense in wordnet.all_synsets('n'):
         uses = 1 + sum(lemma.count() for lemma in sense.lemmas())
-        for offset in {0, *(above.offset() for path in sense.hypernym_paths() for above in path)}:
+        total += uses
+        for offset in _lineage(sense):
             counts[offset] += uses
-    return dict(n=counts)
+    return {offset: math.log(total / count) for offset, count in counts.items()}
+
+
+def _lin_similarities(senses: Sequence[Any], information: dict[int, float]) -> np.ndarray:
+    """NLTK's `lin_similarity` of every pair, which one at a time takes minutes for 1,000."""
+    below = collections.defaultdict(list)
+    for row, sense in enumerate(senses):
+        for offset in _lineage(sense):
+            below[offset].append(row)
+    shared = np.zeros((len(senses), len(senses)))
+    for offset in sorted(below, key=information.__getitem__):  # the most specific comes last
+        shared[np.ix_(below[offset], below[offset])] = information[offset]
+    both = shared.diagonal() + shared.diagonal()[:, None]
+    return np.divide(2 * shared, both, np.ones_like(both), where=both > 0)  # the root has none
 
 
 def similarity_table(entries: Sequence[str]) -> str:
@@ -48,7 +71,7 @@ def similarity_table(entries: Sequence[str]) -> str:
     """
     wordnet = _wordnet()
     names, wanted = zip(*(entry.partition('=')[::2] for entry in entries))
-    repeated = sorted({name for name in names if names.count(name) > 1})
+    repeated = sorted(name for name, count in collections.Counter(names).items() if count > 1)
     if repeated:
         raise InputError(
             f'{repeated} is given more than once: list each class once, in label order'
@@ -60,17 +83,12 @@ def similarity_table(entries: Sequence[str]) -> str:
             f'WordNet has no noun for {", ".join(map(repr, unknown))}. '
             "Give each a sense, as in 'tvmonitor=television.n.03'."
         )
-    counts = _corpus_counts(wordnet)
+    rows = _lin_similarities(senses, _information(wordnet)).round(3).tolist()
 
     def block(values: list) -> str:
         return '[\n  ' + ',\n  '.join(map(json.dumps, values)) + '\n ]'
 
     described = [f'{sense.name()}: {sense.definition()}' for sense in senses]
-    # The root sense has no information, so NLTK gives -0.0 through it, and 0 / 0 for it alone.
-    rows = [
-        [1.0 if a == b else abs(round(a.lin_similarity(b, counts), 3)) for b in senses]
-        for a in senses
-    ]
     return (
         f'{{\n "source": "WordNet {wordnet.get_version()}, Princeton University",\n'
         f' "classes": {json.dumps(names)},\n "senses": {block(described)},\n'
