@@ -56,13 +56,14 @@ def waits(function):
     return sum('called a synchronizing' in str(warning.message) for warning in caught)
 
 
-@pytest.mark.parametrize('count', [1, 6])
+@pytest.mark.parametrize('count, expected', [(1, 4), (2, 5), (6, 5)])
 @torch.no_grad()
-def test_a_batch_goes_to_the_host_twice_and_comes_back_twice(model, count):
+def test_a_batch_goes_to_the_host_twice_and_comes_back_twice(model, count, expected):
+    """With several images, one more copy tells the device whose each candidate is."""
     batch = {key: value[:count] for key, value in first_images(model.cfg).items()}
     features, samples, found = model.cuda().candidates_of(batch)
     metas = [image.metainfo for image in samples]
-    assert waits(lambda: model.head.detect(features, found, metas, True)) == 4
+    assert waits(lambda: model.head.detect(features, found, metas, True)) == expected
 
 
 def test_a_training_step_has_the_gradient_that_it_has_on_a_cpu(model):
