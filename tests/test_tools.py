@@ -9,7 +9,7 @@ from mmengine.config import Config
 from tiny import evaluate
 
 from mmdet_idnet.benchmark import robustness
-from mmdet_idnet.cli import run
+from mmdet_idnet.cli import main, run
 from mmdet_idnet.workflows import demo
 from mmdet_idnet.workflows.compare import run_comparison
 from mmdet_idnet.workflows.loading import read_config
@@ -20,6 +20,13 @@ def test_mmdetections_own_tool_finds_our_types_in_a_fresh_process(trained, tmp_p
     command = [sys.executable, script, *trained, '--work-dir', tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert 'bbox/crowd_mAP' in done.stdout, done.stderr
+
+
+def test_a_commands_usage_line_names_it(monkeypatch, capsys):
+    monkeypatch.setattr(sys, 'argv', ['bin/mmdet-idnet', 'crowd-set', '--help'])
+    with pytest.raises(SystemExit):
+        main()
+    assert capsys.readouterr().out.startswith('usage: mmdet-idnet crowd-set [-h]')
 
 
 def test_tta_is_refused_because_it_would_undo_the_selection(trained, tmp_path):

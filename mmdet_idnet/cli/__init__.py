@@ -41,4 +41,6 @@ def run(command: str, arguments: Sequence[str] | None = None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog='mmdet-idnet', epilog='Each command takes --help.')
     parser.add_argument('command', choices=_COMMANDS)
-    run(parser.parse_args(sys.argv[1:2]).command, sys.argv[2:])
+    command = parser.parse_args(sys.argv[1:2]).command
+    sys.argv[0] = f'{parser.prog} {command}'  # which the command's usage line starts with
+    run(command, sys.argv[2:])
