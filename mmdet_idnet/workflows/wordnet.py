@@ -71,7 +71,8 @@ def similarity_table(entries: Sequence[str]) -> str:
     """
     wordnet = _wordnet()
     names, wanted = zip(*(entry.partition('=')[::2] for entry in entries))
-    repeated = sorted(name for name, count in collections.Counter(names).items() if count > 1)
+    uses: dict[str, int] = collections.Counter(names)
+    repeated = sorted(name for name, count in uses.items() if count > 1)
     if repeated:
         raise InputError(
             f'{repeated} is given more than once: list each class once, in label order'

@@ -158,8 +158,10 @@ class SecondLookLoss(nn.Module):
         (batch,), found = moved([batch], 'cpu'), []
         for counted, overlaps, *columns in zip(batch.counts, batch.iou, *map(batch.get, _OFFERED)):
             # If half precision overflowed, the other losses make the gradient scaler skip the step.
-            rows = (counted & sum(column.sum() for column in columns).isfinite()).nonzero()[:, 0]
-            picks = rows[self.selector(*(column[rows] for column in columns), max_num=max_num)[0]]
+            finite = torch.stack([column.sum() for column in columns]).isfinite().all()
+            rows = (counted & finite).nonzero()[:, 0]
+            boxes, scores, labels, embeddings = (column[rows] for column in columns)
+            picks = rows[self.selector(boxes, scores, labels, embeddings, max_num)[0]]
             hits = (match(overlaps[picks].numpy(), COCO_THRESHOLDS) >= 0).mean(0)
             found.append(torch.stack([picks.float(), overlaps.new_tensor(hits)], 1))
         return pad_sequence(found, True, -1).to(iou.device)
