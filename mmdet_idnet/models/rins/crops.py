@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def _either_side(places: Tensor, length: int) -> list[tuple[Tensor, Tensor]]:
-    """The pixel before each place and the one after, with their weights: 0 outside the map."""
+def _either_side(places: Tensor, length: int) -> tuple[Tensor, Tensor]:
+    """(2, ...) the pixels before and after each place, and their weights: 0 outside the map."""
     before = places.floor()
-    pairs = ((before, 1 + before - places), (before + 1, places - before))
-    inside = [(at, (at >= 0) & (at < length), weight) for at, weight in pairs]
-    return [(at.long() * ok, weight * ok) for at, ok, weight in inside]
+    pixels = torch.stack([before, before + 1])
+    inside = (pixels >= 0) & (pixels < length)
+    return pixels.long() * inside, (1 - (pixels - places).abs()) * inside
 
 
 def crop(
@@ -28,20 +28,19 @@ def crop(
     channels, height, width = maps.shape[1:]
     steps = ((torch.arange(size, device=boxes.device) + 0.5) / size - 0.5) * context
     centres, sides = (boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]
-    x, y = ((centres[:, n, None] + steps * sides[:, n, None]) / stride - 0.5 for n in (0, 1))
-    top = 0 if images is None else images[:, None] * height
-    columns, places, weights = _either_side(x, width), [], []
-    for row, down in _either_side(y, height):
-        for column, across in columns:
-            places.append((((top + row) * width)[:, :, None] + column[:, None]).flatten())
-            weights.append((down[:, :, None] * across[:, None]).flatten())
+    x, y = ((centres[:, :, None] + steps * sides[:, :, None]) / stride - 0.5).unbind(1)
+    (columns, across), (rows, down) = _either_side(x, width), _either_side(y, height)
+    if images is not None:
+        rows = rows + images[:, None] * height
+    # All four corners at once: on a GPU, an operator costs the same whatever its size.
+    places = (rows[:, None, :, :, None] * width + columns[:, :, None]).reshape(4, -1)
+    weights = (down[:, None, :, :, None] * across[:, :, None]).reshape(4, -1)
     pixels = maps.permute(0, 2, 3, 1).reshape(-1, channels).float()
     if torch.jit.is_tracing():  # in ONNX, a bag would be a loop over the samples
-        first, *others = (pixels[at] * weight[:, None] for at, weight in zip(places, weights))
+        first, *others = (pixels[places[n]] * weights[n, :, None] for n in range(4))
         samples = sum(others, first)
     else:
-        bags, shares = torch.stack(places, 1), torch.stack(weights, 1)
-        samples = F.embedding_bag(bags, pixels, per_sample_weights=shares, mode='sum')
+        samples = F.embedding_bag(places.T, pixels, per_sample_weights=weights.T, mode='sum')
     return samples.view(-1, size * size, channels)
 
 
