@@ -1,5 +1,6 @@
 """What a detector loses in AP, and gains in time, as its proposals and candidates are cut."""
 
+import collections
 import copy
 import functools
 from collections.abc import Iterator
@@ -41,26 +42,39 @@ def _cuts(model: IDNet, cfg: ConfigDict) -> Iterator[tuple[str, ConfigDict]]:
         yield f'score_thr {threshold}', cut
 
 
+def _twin(model: IDNet, cfg: ConfigDict) -> Any:
+    """A detector of another config that shares the model's weights, and so takes little memory."""
+    twin, state = build_as_written(cfg, str(model.data_preprocessor.device)), model.state_dict()
+    twin.load_state_dict(state, strict=False)
+    for name, weight in twin.named_parameters():
+        weight.data = state[name]
+    return twin
+
+
 @torch.no_grad()
 def points(model: IDNet, cfg: ConfigDict, split: Split) -> Iterator[Point]:
-    """The two sides take turns on each image. Loading the image is not timed."""
+    """Every setting of both sides takes its turn on each image, so that a machine whose speed
+    drifts favours none. Loading the image is not timed."""
     evaluate = PROTOCOLS[split.protocol](split.truths, len(split.classes))
-    positions = range(len(split.indices))
+    positions, cuts = range(len(split.indices)), dict(_cuts(model, cfg))
+    found: dict[str, list] = collections.defaultdict(list)
 
-    def detect(detector: Any, found: list, batch: dict) -> None:
+    def detect(detector: Any, name: str, batch: dict) -> None:
         results = detector.test_step(batch)[0].pred_instances
-        found.append({key: results[key] for key in ('bboxes', 'scores', 'labels')})  # no masks
+        found[name].append({key: results[key] for key in ('bboxes', 'scores', 'labels')})
 
-    for setting, cut in _cuts(model, cfg):
-        found: dict[str, list] = {side: [] for side in _SIDES}
-        rivals = {}
-        for side, side_cfg in zip(_SIDES, (as_stock(cut), cut)):
-            detector = build_as_written(side_cfg, str(model.data_preprocessor.device))
-            detector.load_state_dict(model.state_dict(), strict=False)
-            rivals[side] = functools.partial(detect, detector, found[side])
-        times = race(dict(rivals), positions, 1, lambda at: pseudo_collate([split.sample(at)]))
-        timed = {side: list(map(Detections.of, found[side][-len(positions) :])) for side in _SIDES}
-        yield Point(setting, {side: 100 * evaluate(timed[side])['mAP'] for side in _SIDES}, times)
+    def ap(name: str) -> float:
+        return 100 * evaluate(list(map(Detections.of, found[name][-len(positions) :])))['mAP']
+
+    rivals: dict = {
+        side + setting: functools.partial(detect, _twin(model, side_cfg), side + setting)
+        for setting, cut in cuts.items()
+        for side, side_cfg in zip(_SIDES, (as_stock(cut), cut))
+    }
+    times = race(rivals, positions, 1, lambda at: pseudo_collate([split.sample(at)]))
+    for setting in cuts:
+        aps = {side: ap(side + setting) for side in _SIDES}
+        yield Point(setting, aps, {side: times[side + setting] for side in _SIDES})
 
 
 def table(measured: list[Point]) -> list[list[str]]:
