@@ -1,6 +1,6 @@
-# STACK is official, current or pip: see docs/install.md.
-STACK ?= official
-VENV ?= $(if $(filter official,$(STACK)),.venv,.venv-$(STACK))
+# STACK is current or official: see docs/install.md.
+STACK ?= current
+VENV ?= $(if $(filter current,$(STACK)),.venv,.venv-$(STACK))
 READY := $(VENV)/.ready
 
 .PHONY: demo test lint env

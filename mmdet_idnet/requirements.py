@@ -4,8 +4,9 @@ import importlib
 
 _HOW = """Install mmcv with its compiled ops, and MMDetection, in one of these ways:
   conda install -c conda-forge mmcv=2.1.0 mmdet=3.3.0 "setuptools<80"
-  pip install "setuptools<80" wheel && pip install --no-build-isolation mmcv==2.1.0 mmdet==3.3.0
-The second needs a compiler and torch below 2.14. Uninstall mmcv-lite first: it has no ops."""
+  pip install torch torchvision && tools/build_mmcv.sh python && pip install onedl-mmdetection
+The first needs Python 3.10, and the second a compiler and a clone of this project.
+Uninstall mmcv-lite first: it has no ops."""
 
 
 def require_mmdetection() -> None:

@@ -17,7 +17,7 @@ from mmdet_idnet.export.selector import select
 from mmdet_idnet.models.parity import agreement
 from mmdet_idnet.workflows.export import run_onnx
 
-pytest.importorskip('mmdeploy', reason='the export extra needs the official stack')
+pytest.importorskip('mmdeploy', reason='needs the export extra and MMDeploy')
 import onnx  # noqa: E402
 import onnxruntime  # noqa: E402
 

@@ -1,26 +1,25 @@
 """Traces a model under MMDeploy's rewriters, and joins the two graphs into one ONNX model."""
 
+import inspect
 import io
 from collections.abc import Sequence
 
-import mmdeploy.mmcv  # noqa: F401  each of these imports registers rewriters
-import mmdeploy.pytorch  # noqa: F401
 import onnx
 import onnx.parser
 import torch
-from mmdeploy.codebase.mmdet.deploy.object_detection import MMDetection
-from mmdeploy.core import RewriterContext
 from mmdeploy.mmcv.ops import ONNXNMSop
-from mmengine.config import Config
 from onnx import helper
 from torch import Tensor, nn
 
 from ..models import IDNet
 from .graph import Detect, Trunk
+from .rewriters import rewriters
 from .selector import PLACEHOLDER, SEARCH
 
 OPSET = 17  # the first with LayerNormalization
 _FREE = {0: 'batch', 2: 'height', 3: 'width'}
+# The rewriters need torch's tracing exporter, which newer releases use only when asked to.
+_TRACING = {'dynamo': False} if 'dynamo' in inspect.signature(torch.onnx.export).parameters else {}
 
 
 def _suppress(boxes: Tensor, scores: Tensor, iou: float, most: int) -> Tensor:
@@ -33,13 +32,10 @@ def trace(
 ) -> onnx.ModelProto:
     """`axes` names the free axes of each input."""
     names = dict(input_names=list(inputs), output_names=list(outputs))
-    settings = dict(names, dynamic_axes=axes, opset_version=OPSET)
-    cfg = dict(onnx_config=dict(settings, type='onnx'), backend_config=dict(type='onnxruntime'))
+    settings = dict(names, dynamic_axes=axes, opset_version=OPSET, autograd_inlining=False)
     file = io.BytesIO()
-    with RewriterContext(Config(cfg), backend='onnxruntime', opset=OPSET), torch.no_grad():
-        torch.onnx.export(
-            module.eval(), tuple(inputs.values()), file, autograd_inlining=False, **settings
-        )
+    with rewriters(settings), torch.no_grad():
+        torch.onnx.export(module.eval(), tuple(inputs.values()), file, **settings, **_TRACING)
     traced = onnx.load_from_string(file.getvalue())
     nodes = [new for node in traced.graph.node for new in _spelt_out(node)]
     del traced.graph.node[:], traced.opset_import[1:]
@@ -76,7 +72,6 @@ def _rename(graph: onnx.GraphProto, prefix: str) -> None:
 def onnx_model(model: IDNet, example: Tensor, metadata: dict[str, str]) -> onnx.ModelProto:
     """The trunk runs on the whole batch. The rest runs on each image, as the body of a Scan,
     since each has its own number of candidates. `example` is a batch of one."""
-    MMDetection.register_deploy_modules()
     trunk = Trunk(model)
     detect = Detect(trunk, _suppress)
     with torch.no_grad():

@@ -27,6 +27,7 @@ from .deployed import Deployed, load_deployed
 from .predict import packer
 
 IMAGES = 10
+_INSTALL = '`pip install ".[export]"` in a clone, and `pip install --no-deps mmdeploy==1.3.1`'
 # Rounding can decide a tie the other way, which moves a few neighbours' scores a little.
 _MIN_AGREEMENT, _PIXELS, _SCORE = 0.9, 0.5, 0.02
 
@@ -56,7 +57,7 @@ def metadata_of(deployed: Deployed) -> dict[str, str]:
 
 def onnx_session(model: Any, example: torch.Tensor, metadata: dict[str, str]) -> tuple[bytes, Any]:
     """The content of the file, and an ONNX Runtime session on it."""
-    with blaming('Export needs the official MMDetection, and `pip install ".[export]"` in a clone'):
+    with blaming(f'Export needs {_INSTALL}'):
         import onnxruntime
 
         from ..export.onnx_file import onnx_model
