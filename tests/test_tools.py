@@ -47,6 +47,12 @@ def test_without_mmcv_or_its_ops_the_error_says_how_to_get_them(module):
     assert f'cannot import {module}' in done.stderr and 'conda install' in done.stderr
 
 
+def test_a_command_starts_with_its_own_words():
+    command = [sys.executable, '-c', 'from mmdet_idnet.cli import main; main()', 'predict', '-h']
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout.startswith('usage: mmdet-idnet predict') and 'coco_eval' not in done.stderr
+
+
 def test_the_demo_ends_with_a_table_and_a_picture(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(demo, 'SPLITS', dict(train=8, val=4, test=5))
     short = ['--iters', '2', '--cfg-options', 'train_cfg.max_iters=4']
