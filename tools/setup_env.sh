@@ -33,7 +33,7 @@ if [ ! -e "$prefix/.stack" ]; then
         create 'The official stack needs micromamba, mamba or conda.' \
             python=3.10 'mmcv=2.1.0=cpu*' mmdet=3.3.0 numba 'setuptools<80'
     else
-        echo 'Installing torch and the maintained fork of MMDetection, and compiling mmcv: 6 to 10 minutes.'
+        echo 'Installing torch and the maintained fork of MMDetection, and compiling mmcv: 5 to 10 minutes.'
         if "python$version" -c '' 2> /dev/null; then
             "python$version" -m venv "$prefix"
         else
