@@ -6,6 +6,7 @@ import mmengine.config.utils
 import pytest
 from mmdet.apis import init_detector
 from tiny import save_checkpoint, start_afresh, tiny_config, train
+from yapf.yapflib import yapf_api
 
 from mmdet_idnet.benchmark.whole_model import stock_config
 from mmdet_idnet.datasets.scenes import write_scenes
@@ -21,8 +22,8 @@ def quick_configs():
     """Most of a tiny run's time would go to yapf's layout of its config, and to finding and
     reading the zoo's index again. The tests that start a process run with both."""
     with pytest.MonkeyPatch.context() as patch:
-        if hasattr(mmengine.config.config, 'FormatCode'):  # the fork lays it out in another way
-            patch.setattr(mmengine.config.config, 'FormatCode', lambda x, **_: (x + '\n', False))
+        for module in (mmengine.config.config, yapf_api):  # the fork imports it at each call
+            patch.setattr(module, 'FormatCode', lambda x, **_: (x + '\n', False), raising=False)
         for module, name in (
             (mmengine.config.utils, 'load'),
             (mmengine.config.config, 'is_installed'),
