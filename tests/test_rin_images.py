@@ -28,9 +28,22 @@ def test_flips_and_colour_changes_can_be_switched_off():
     image[0, :, :64] = 200
     for seed in range(10):
         labelled, rng = sample(torch.tensor([[0.0, 0, 64, 128]])), np.random.default_rng(seed)
-        changed = Augmentation(flip=False, colour=False)(image, labelled, 32, rng)
+        changed = Augmentation(flip=False, colour=False, noise=1)(image, labelled, 32, rng)
         assert changed[:, 5, 5].tolist() == pytest.approx([200, 100, 100])
         assert labelled.gt_instances.bboxes[0, 0] == 0
+
+
+def test_some_images_get_noise_that_is_bounded_by_their_own_spread():
+    image, shares = 1000 * torch.rand(1, 128, 128), []
+    for seed in range(60):
+        plain, noisy = (
+            Augmentation((1.2, 1.4), noise=noise)(
+                image, sample(torch.zeros(0, 4)), 1, np.random.default_rng(seed)
+            )
+            for noise in (0, 0.2)
+        )
+        shares.append(float((noisy - plain).std() / plain.std()))
+    assert 0.1 < max(shares) < 0.21 and 3 <= np.count_nonzero(shares) <= 18
 
 
 class Records(list):

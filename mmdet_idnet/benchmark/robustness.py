@@ -19,7 +19,7 @@ from ..evaluation.tables import with_interval
 from ..models import IDNet
 
 HEADING = ['Images', 'Soft-NMS AP', 'Ours', 'Gain [95%]', 'Soft-NMS F1', 'Ours', 'Gain [95%]']
-# Training never adds noise or compresses, and goes less far than this in the other ways.
+# Training never compresses, and seldom goes as far as this in the other ways.
 CHANGES = {
     'A fifth of the colour': lambda x, _: 0.2 * x + 0.8 * x.mean(2, keepdims=True),
     '0.4 of the brightness': lambda x, _: 0.4 * x,

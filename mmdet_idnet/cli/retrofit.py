@@ -22,7 +22,7 @@ def main(arguments: list[str]) -> None:
     add('--amp', action='store_true', help='train in mixed precision, on a GPU')
     add('--launcher', choices=['none', 'pytorch', 'slurm', 'mpi'], default='none')
     add('--no-flip', action='store_true', help='never mirror images, even if your training does')
-    add('--no-colour', action='store_true', help='leave brightness and colours as they are')
+    add('--no-colour', action='store_true', help='keep brightness and colours, and add no noise')
     add('--overwrite', action='store_true', help='start again, in place of any run in the folder')
     args = parser.parse_args(arguments)
     options = Options(*(getattr(args, field.name) for field in dataclasses.fields(Options)))

@@ -21,6 +21,7 @@ _FACTORS = (0.5, 1.5)  # of contrast, and of saturation
 _BRIGHTNESS = 0.5  # times the image's standard deviation: about 32 of 255
 _HUE = math.radians(18)
 _BLUR_CHANCE, _BLUR = 0.15, (0.3, 0.7)  # and the share of its resolution that an image then keeps
+_NOISE_CHANCE = 0.15
 _STRETCH = 1.25  # the most by which width and height are resized differently
 
 
@@ -33,15 +34,20 @@ class Augmentation:
             and now and then blurred.
         flip: mirror half of the images.
         colour: change brightness and contrast, and with three channels saturation and hue.
+        noise: with `colour`, now and then add noise of up to this many times the image's standard
+            deviation. A RIN that has met none scores noisy images too low.
     """
 
     scale_range: tuple[float, float] = (0.6, 1.4)
     flip: bool = True
     colour: bool = True
+    noise: float = 0.0
 
     def __post_init__(self) -> None:
         if len(self.scale_range) != 2 or not 0 < self.scale_range[0] <= self.scale_range[1] <= 4:
             raise InputError(f'scale_range must be (low, high) in (0, 4], not {self.scale_range}')
+        if not 0 <= self.noise <= 1:
+            raise InputError(f'noise must lie in 0 to 1, not {self.noise}')
 
     def __call__(
         self, image: Tensor, sample: DetDataSample, stride: int, rng: np.random.Generator
@@ -76,6 +82,9 @@ class Augmentation:
                 instances.bboxes = boxes
         if self.colour:
             pixels = _recoloured(pixels, rng)
+            if rng.random() < _NOISE_CHANCE and self.noise:
+                spread = rng.uniform(0, self.noise) * pixels.std(unbiased=False)
+                pixels = pixels + spread * torch.from_numpy(rng.standard_normal(pixels.shape, 'f'))
             if image.dtype == torch.uint8:
                 pixels = pixels.clamp(0, 255)
 

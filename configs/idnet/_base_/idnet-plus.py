@@ -26,7 +26,7 @@ idnet_plus_hooks = dict(
             clip_grad=dict(max_norm=2.0),
         ),
         param_scheduler=[dict(type='LinearLR', start_factor=0.02, end=50), dict(type='PolyLR')],
-        data=dict(scale_range=(0.6, 1.4), colour=True),
+        data=dict(scale_range=(0.6, 1.4), colour=True, noise=0.2),
     )
 )
 
