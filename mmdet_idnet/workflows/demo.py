@@ -24,7 +24,7 @@ from .run_folder import RunFolder
 
 _CONFIG = 'faster-rcnn_tiny_demo.py'
 _SHOWN = 4
-STEPS = 3600  # of the retrofit: about half of its default, so that the demo takes five minutes
+STEPS = 2200  # of the retrofit: under a third of its default, so that the demo takes five minutes
 
 
 def draw(comparison: Comparison, path: Path) -> None:
