@@ -173,15 +173,16 @@ def test_overlapped_objects_and_counts_are_measured_fairly(trained, tmp_path):
     model = load_model(read_config(trained[0]).model, trained[1], list(CLASSES))
     tuned = sweep(model, tuning, [run.setting for run in runs.values()])
 
-    def count_error(run, split, threshold):
+    def miscounts(run, split, threshold):
         pairs = zip(run.detections, split.truths)
-        return np.mean([abs((found.scores >= threshold).sum() - len(t)) for found, t in pairs])
+        return np.array([(found.scores >= threshold).sum() - len(t) for found, t in pairs])
 
     for (method, row), on_val in zip(results['methods'].items(), tuned):
         scores = np.concatenate([found.scores for found in on_val.detections])
-        least = min(count_error(on_val, tuning, threshold) for threshold in scores)
-        assert count_error(on_val, tuning, row['count_threshold']) == pytest.approx(least)
-        assert row['count_error'] == count_error(runs[method], split, row['count_threshold'])
+        least = min((miscounts(on_val, tuning, threshold) ** 2).sum() for threshold in scores)
+        assert (miscounts(on_val, tuning, row['count_threshold']) ** 2).sum() == least
+        errors = miscounts(runs[method], split, row['count_threshold'])
+        assert (row['count_error'], row['count_bias']) == (abs(errors).mean(), errors.mean())
         outcomes = Outcomes(runs[method].detections, split.truths)
         allowed = [
             threshold

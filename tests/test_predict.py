@@ -75,7 +75,7 @@ def test_the_saved_threshold_counts_the_validation_images_best(trained, scenes, 
 
     def error(threshold):
         counts = {n: sum(box['score'] >= threshold for box in coco.imgToAnns[n]) for n in truth}
-        return sum(abs(count - len(truth[n])) for n, count in counts.items())
+        return sum((count - len(truth[n])) ** 2 for n, count in counts.items())
 
     best = min(error(box['score']) for box in coco.anns.values())
     assert error(coco.dataset['info']['count_threshold'] - 1e-5) == best
