@@ -177,10 +177,13 @@ def test_overlapped_objects_and_counts_are_measured_fairly(trained, tmp_path):
         pairs = zip(run.detections, split.truths)
         return np.array([(found.scores >= threshold).sum() - len(t) for found, t in pairs])
 
+    def cost(run, threshold):
+        return sum(miscounts(run, tuning, threshold) ** 2 / [len(t) + 1 for t in tuning.truths])
+
     for (method, row), on_val in zip(results['methods'].items(), tuned):
         scores = np.concatenate([found.scores for found in on_val.detections])
-        least = min((miscounts(on_val, tuning, threshold) ** 2).sum() for threshold in scores)
-        assert (miscounts(on_val, tuning, row['count_threshold']) ** 2).sum() == least
+        least = min(cost(on_val, threshold) for threshold in scores)
+        assert cost(on_val, row['count_threshold']) == pytest.approx(least)
         errors = miscounts(runs[method], split, row['count_threshold'])
         assert (row['count_error'], row['count_bias']) == (abs(errors).mean(), errors.mean())
         outcomes = Outcomes(runs[method].detections, split.truths)

@@ -133,25 +133,32 @@ def test_f1_counting_and_crowd_recall_on_a_case_worked_by_hand():
     assert [outcomes.threshold_for_precision(p) for p in (0.5, 0.6)] == [0.2, 0.8]
 
 
+def counted(true_counts, scores):
+    truths = [ImageTruth.from_arrays([LEFT] * n, [0] * n, [0] * n) for n in true_counts]
+    return Outcomes([detections(*((LEFT, s, 0) for s in image)) for image in scores], truths)
+
+
 def test_the_counting_threshold_prefers_two_small_errors_to_a_large_one():
-    truths = [ImageTruth.from_arrays([LEFT] * n, [0] * n, [0] * n) for n in (3, 1, 1, 1)]
-    scores = (0.9, 0.4, 0.3), (0.8, 0.6), (0.7, 0.5), (0.75,)
-    found = [detections(*((LEFT, score, 0) for score in image)) for image in scores]
-    outcomes = Outcomes(found, truths)
-    assert outcomes.counts(0.7).tolist() == [1, 1, 1, 1]  # both are out by two in all
-    assert outcomes.counts(0.3).tolist() == [3, 2, 2, 1]
-    assert outcomes.counting_threshold() == 0.3
+    outcomes = counted((3, 3, 3), [(0.9, 0.3, 0.3), *[(0.9, 0.9, 0.9, 0.3)] * 2])
+    assert [outcomes.counts(t).tolist() for t in (0.9, 0.3)] == [[1, 3, 3], [3, 4, 4]]
+    assert outcomes.counting_threshold() == pytest.approx(0.3)
+
+
+def test_one_very_full_image_does_not_choose_the_counting_threshold():
+    outcomes = counted((80, *[2] * 9), [[0.9] * 70 + [0.3] * 10, *[(0.9, 0.9, 0.3)] * 9])
+    assert outcomes.counting_threshold() == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize('count', [1, 2, 5, 20])
-def test_no_threshold_has_less_squared_counting_error_among_ties_and_ignored_boxes(count):
+def test_no_threshold_counts_better_among_ties_and_ignored_boxes(count):
     found, truths = crowded_split(count)
     outcomes = Outcomes([image._replace(scores=image.scores.round(1)) for image in found], truths)
 
-    def error(threshold):
-        return ((outcomes.counts(threshold) - outcomes.true_counts) ** 2).sum()
+    def cost(threshold):
+        errors = outcomes.counts(threshold) - outcomes.true_counts
+        return sum(errors**2 / (outcomes.true_counts + 1))
 
-    assert error(outcomes.counting_threshold()) == min(map(error, outcomes.scores))
+    assert cost(outcomes.counting_threshold()) == pytest.approx(min(map(cost, outcomes.scores)))
 
 
 def test_boxes_are_marked_and_second_labels_counted():

@@ -75,10 +75,10 @@ def test_the_saved_threshold_counts_the_validation_images_best(trained, scenes, 
 
     def error(threshold):
         counts = {n: sum(box['score'] >= threshold for box in coco.imgToAnns[n]) for n in truth}
-        return sum((count - len(truth[n])) ** 2 for n, count in counts.items())
+        return sum((counts[n] - len(boxes)) ** 2 / (len(boxes) + 1) for n, boxes in truth.items())
 
     best = min(error(box['score']) for box in coco.anns.values())
-    assert error(coco.dataset['info']['count_threshold'] - 1e-5) == best
+    assert error(coco.dataset['info']['count_threshold'] - 1e-5) == pytest.approx(best)
     assert not (tmp_path / 'out/pictures').exists()
 
 

@@ -63,14 +63,16 @@ class Outcomes:
         return np.bincount(self.image[self.scores >= threshold], minlength=len(self.true_counts))
 
     def counting_threshold(self) -> float:
-        """The one with the least squared counting error; 1 if there are no detections.
+        """The one with the least sum of error² / (true count + 1); 1 if there are no detections.
 
-        The absolute error is nearly flat around its least value, so noise would choose for it.
+        The absolute error is so flat around its least value that noise would choose. Without the
+        divisor, a few very full images would.
         """
         thresholds, kept, _ = self._curve()
         # An image's detections are in order. Each takes its error from e to e + 1.
         places = np.arange(len(self.image)) - np.searchsorted(self.image, self.image)
-        changes = 2 * (places - self.true_counts[self.image]) + 1
+        true_counts = self.true_counts[self.image]
+        changes = (2 * (places - true_counts) + 1) / (true_counts + 1)
         errors = np.cumsum(changes[np.argsort(-self.scores, kind='stable')])[kept - 1]
         return float(thresholds[errors.argmin()]) if len(thresholds) else 1.0
 
