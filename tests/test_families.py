@@ -10,12 +10,14 @@ from mmdet.apis import DetInferencer, inference_detector
 from mmdet.registry import MODELS
 from mmdet.structures import TrackDataSample
 from mmengine.config import Config
-from small_zoo import WITH_MASKS, ZOO, first_images, retrofitted
-from tiny import ROOT, assert_same_detections
+from small_zoo import WITH_MASKS, ZOO, first_images, retrofitted, small_config
+from tiny import ROOT, assert_same_detections, build
 
+from mmdet_idnet import InputError
 from mmdet_idnet.checkpoints import read_checkpoint
 from mmdet_idnet.models.candidates import updated
 from mmdet_idnet.models.detector import Phase
+from mmdet_idnet.workflows.recipe import retrofit_config
 
 
 @pytest.fixture(params=ZOO)
@@ -38,6 +40,7 @@ def test_a_retrofit_adds_only_a_rin_which_then_selects(family, scenes):
     assert set(found.keys()) == set(before.keys()) and len(found) > 0
     assert (found.scores.diff() <= 0).all() and 0 < found.scores[-1] and found.scores[0] <= 1
     assert not torch.equal(found.bboxes[0], before.bboxes[0])
+    assert family.ours.head.rin.has_partners == (family.name != 'rtmdet-ins')
     if family.name in WITH_MASKS:
         assert found.masks.shape == (len(found), 128, 128)
 
@@ -89,6 +92,17 @@ def test_masks_are_made_from_the_corrected_boxes(family):
     expected[32:96, 16:64] = True
     assert found.bboxes.tolist() == [[16, 32, 64, 96]] * len(found)
     assert len(found) and (found.masks == expected).all()
+
+
+@pytest.mark.parametrize(
+    'name', ['rtmdet-ins', 'condinst/condinst_r50_fpn_ms-poly-90k_coco_instance.py']
+)
+def test_there_are_no_partners_where_they_would_repeat_a_mask(name, scenes):
+    cfg = retrofit_config(small_config(name, scenes), 'stock.pth', steps=2)
+    assert not build(cfg).head.rin.has_partners
+    cfg.model.bbox_head.rin.partners = True
+    with pytest.raises(InputError, match='bbox_head.rin.partners must be False'):
+        build(cfg)
 
 
 @pytest.mark.parametrize('family', ['yolox', 'faster'], indirect=True)

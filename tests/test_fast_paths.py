@@ -81,8 +81,8 @@ def inputs(rin, sizes, device='cpu'):
 def test_each_image_of_a_batch_is_seen_as_it_is_alone(sizes):
     rin = shipped_rin()
     features, images = inputs(rin, sizes)
-    for index, together in enumerate(rin(features, images, [])):
-        (alone,) = rin(features.of_image(index), [images[index]], [])
+    for index, together in enumerate(map(rin.spread, rin(features, images, []))):
+        (alone,) = map(rin.spread, rin(features.of_image(index), [images[index]], []))
         torch.testing.assert_close(dict(together.items()), dict(alone.items()), atol=1e-3, rtol=0)
 
 
@@ -104,7 +104,7 @@ def truths(counts):
 
 def test_a_batchs_losses_and_gradient_are_the_means_of_its_images():
     rin, loss = shipped_rin(), SecondLookLoss(iou_power=2)
-    (features, images), truth = inputs(rin, (200, 0, 90, 150)), truths((41, 3, 0, 60))
+    (features, images), truth = inputs(rin, (128, 0, 60, 100)), truths((41, 3, 0, 60))
     together = loss(rin.for_loss(features, images, []), truth, 100)
     alone = [
         loss(rin.for_loss(features.of_image(index), [image], []), [truth[index]], 100)
@@ -144,7 +144,7 @@ def test_a_training_step_on_a_device_waits_once_and_has_no_loop_over_images(monk
 
     rin, loss = shipped_rin().to('meta'), SecondLookLoss()
     monkeypatch.setattr(torch, 'autocast', lambda *_, **__: contextlib.nullcontext())
-    monkeypatch.setattr('mmdet_idnet.models.losses.second_look.moved', fetch)
+    monkeypatch.setattr('mmdet_idnet.models.losses.selection.moved', fetch)
     assert count([600, 500]) == count([600, 500, 0, 300, 20, 40]) > 500
     assert fetched == [2, 6]
 

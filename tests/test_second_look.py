@@ -9,6 +9,7 @@ from mmdet.structures.bbox import bbox_overlaps
 from mmengine.structures import InstanceData
 from tiny import random_boxes
 
+from mmdet_idnet import idpp
 from mmdet_idnet.models import SecondLookLoss, SecondLookRIN
 from mmdet_idnet.models.candidates import from_unsuppressed
 from mmdet_idnet.models.features import Features, Shape
@@ -96,6 +97,40 @@ def test_the_selection_loss_scores_each_gain_against_its_outcome():
     assert found['selection'] == pytest.approx(-math.log(0.9 * second) / 2, abs=1e-3)
 
 
+def with_partner(start, box, quality, offered=True, embedding=(0.0, 1)):
+    """What a partner adds to the losses of a candidate that is corrected to the first object."""
+    own = dict(bboxes=TWO.boxes[:1], embeddings=torch.tensor([[1.0, 0]]), quality=0.9)
+    partner = dict(
+        partner_bboxes=box[None],
+        partner_logits=torch.tensor([quality]).logit(),
+        partner_embeddings=torch.tensor([embedding]),
+        partner_offered=torch.tensor([offered]),
+    )
+    before, after = (losses(start[None], TWO, **own, **extra) for extra in ({}, partner))
+    return {key: after[key] - before[key] for key in after}
+
+
+@pytest.mark.parametrize('start', [[3.0, 0, 23, 20], [5.0, 0, 25, 20]])  # nearer one, or the other
+def test_a_partner_answers_for_the_object_that_the_corrected_box_left(start):
+    right, repeat = (with_partner(torch.tensor(start), box, 0.8) for box in TWO.boxes.flip(0))
+    assert right['quality'] == pytest.approx(-math.log(0.8), abs=1e-5) and not right['correction']
+    assert repeat['quality'] == pytest.approx(-math.log(0.2), abs=1e-5)
+    # It shares the mean with the candidate's own correction.
+    assert repeat['correction'] == pytest.approx(4 * (1 - 12 / 28) / 2, abs=1e-5)
+
+
+def test_a_partner_is_not_drawn_to_an_object_that_its_candidate_hardly_overlaps():
+    assert not with_partner(torch.tensor([-2.0, 0, 18, 20]), TWO.boxes[0], 0.8)['correction']
+
+
+def test_only_an_offered_partner_has_an_identity_and_is_picked():
+    offered, silent = (with_partner(*TWO.boxes, 0.8, flag, (0.6, 0.8)) for flag in (True, False))
+    gain = 0.8 * (1 - (0.6 * 12 / 28) ** 2) ** 2
+    assert offered['identity'] == pytest.approx(0.6**2)
+    assert offered['selection'] == pytest.approx(math.log(0.9 / gain) / 2, abs=1e-3)
+    assert not silent['identity'] and not silent['selection']
+
+
 def test_the_dense_loss_asks_each_pixel_for_its_object_and_skips_ignored_ones():
     def loss(targets):
         return dense_loss(outputs[None], 8, Targets.padded([targets], 'cpu')).item()
@@ -162,6 +197,23 @@ def test_only_near_copies_of_one_class_are_grouped_and_the_cap_spares_stock_dete
     assert rows(found, 100) == [0, 1, 3, 4, 2]  # there is room for the copy
     assert rows(found, 3) == [0, 1, 3] and rows(found, 3, iou=0.3) == [0, 3]
     assert rows(found, 6, floor=None) == [0, 1] and rows(found[:0], 3) == []
+
+
+def test_one_candidate_learns_to_give_two_objects_and_a_lone_one_gives_one():
+    pair = torch.tensor([[0.0, 0, 20, 20], [4, 0, 24, 20]])
+    truth = Targets(torch.cat([pair, FAR]), torch.tensor([1, 1, 0]), NOTHING)
+    found = candidates(torch.cat([FAR, pair[:1] + 0.5]), [0.9, 0.9], [0, 1])
+    network, inputs = rin(partners=True), (Features([torch.rand(1, 4, 16, 16)]), [found], [])
+    optimizer = torch.optim.Adam(network.parameters(), 0.01)
+    for _ in range(100):
+        optimizer.zero_grad()
+        sum(SecondLookLoss()(network.for_loss(*inputs), [truth], 100).values()).backward()
+        optimizer.step()
+    with torch.no_grad():
+        seen = network.spread(network(*inputs)[0])
+    assert seen.labels.tolist() == seen.rows.tolist() == [0, 1, 1]
+    assert (bbox_overlaps(seen.bboxes, truth.boxes[[2, 0, 1]], is_aligned=True) > 0.9).all()
+    assert (idpp(seen.bboxes, seen.scores, seen.labels, seen.embeddings, gamma=3)[1] > 0.7).all()
 
 
 def test_trust_mixes_the_quality_with_the_detectors_score():

@@ -13,6 +13,7 @@ from ..models.candidates import upright
 from ..models.families.tracing import SEARCHED, Columns, Suppress, tracer_of
 from ..models.features import Features
 from ..models.rins.groups import chosen
+from ..models.rins.readouts import with_partners
 from ..models.score_map import apply_table, least_kept
 from .selector import is_exportable, select
 
@@ -124,11 +125,13 @@ class Detect(nn.Module):
     def _second_look(self, features: Features, columns: Columns, size: Tensor) -> Columns:
         head, columns = self.trunk.model.head, self._gathered(self._shortlist(columns))
         settings, maps = head.settings, head.rin.maps_of(features)[0]
-        seen = head.rin.look(maps, columns)
-        boxes, labels = seen['bboxes'], columns['labels']
+        fields = head.rin.look(maps, columns)
+        kept = dict(labels=columns['labels'], stock_scores=columns['scores'])
+        seen = with_partners(kept | {key: fields[key] for key in head.rin.outputs})
+        boxes, labels = seen['bboxes'], seen['labels']
         if head.clips_boxes:
             boxes = boxes.clamp(min=0).minimum(size.repeat(2))
-        offered = boxes, seen['scores'] * (columns['scores'] > 0), labels, seen['embeddings']
+        offered = boxes, seen['scores'] * (seen['stock_scores'] > 0), labels, seen['embeddings']
         picks, scores = select(self.selector, offered, self.rows)
         if self.table is not None:
             scores = apply_table(self.table, scores, labels[picks]) * (scores > 0)

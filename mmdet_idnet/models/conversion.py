@@ -11,7 +11,7 @@ from mmengine.config import ConfigDict
 from ..errors import InputError
 from .backbones import ResNetWithStem
 from .composition import StockMixin, registered_class
-from .detector import IDNet, has_plain_trunk
+from .detector import IDNet, has_plain_trunk, masks_follow_boxes
 from .families import FAMILIES, IDNetHead
 from .selection import ADDED_KEYS, STOCK_KEYS, HeadSettings, Selection
 
@@ -114,6 +114,8 @@ def with_rin(model: ConfigDict, head: Mapping, settings: Mapping) -> ConfigDict:
     """`as_idnet`, with these parts added to the head and these test settings in place."""
     model = as_idnet(model)
     head_of(model).update(copy.deepcopy(head))
+    if head['rin'].get('partners') and not masks_follow_boxes(family_of(model), model):
+        head_of(model).rin.partners = False
     current = settings_of(model)
     stock_nms = HeadSettings(current, 'test_cfg').stock.nms
     for key, value in {**settings, 'stock_nms': stock_nms}.items():

@@ -2,7 +2,7 @@
 
 import contextlib
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -35,6 +35,11 @@ def has_plain_trunk(stock: Any) -> bool:
     return any(stock.extract_feat is plain.extract_feat for plain in _PLAIN_TRUNKS)
 
 
+def masks_follow_boxes(family: type[IDNetHead], model: Mapping) -> bool:
+    """False where a mask, as CondInst's, comes from the candidate whatever becomes of its box."""
+    return not family.makes_masks and not model.get('mask_head')
+
+
 @MODELS.register_module()
 class IDNet(StockMixin):
     """A stock detector around an `IDNetHead`. Stock parameters keep their names.
@@ -65,6 +70,11 @@ class IDNet(StockMixin):
                 self._ask_for_stem()
             self.shapes = self._measure()
             self.head.build_rin(self.shapes)
+            if self.head.rin.has_partners and not masks_follow_boxes(type(self.head), parts):
+                raise InputError(
+                    f'{self._head_key}.rin.partners must be False: this detector makes a mask from '
+                    "a candidate's own kernel, so a partner would repeat that candidate's mask"
+                )
 
     @property
     def head(self) -> IDNetHead:

@@ -9,6 +9,7 @@ idnet_plus_head = dict(
         trust=0.35,
         dense_head=True,
         dropout=0.1,
+        partners=True,
     ),
     loss_rin=dict(type='SecondLookLoss', iou_power=2.0),
 )

@@ -42,6 +42,7 @@ class IDNetHead(StockMixin):
     settings_path: tuple[str, ...]  # of its test settings, in the detector's config
     test_cfg: Any  # the stock head's
     rows_are_proposals = False
+    makes_masks = False  # from what each candidate carries, and not from its box
 
     @classmethod
     def serves(cls, stock_head: type) -> bool:
@@ -153,6 +154,7 @@ class IDNetHead(StockMixin):
             raise InputError(f"A RIN needs model.type='IDNet' to hand its features to {self.key}")
         chosen = moved(self._gathered(candidates), features[0].device)
         seen = moved(self.rin(features, chosen, [meta['img_shape'] for meta in metas]), 'cpu')
+        seen = list(map(self.rin.spread, seen))
         if not self.clips_boxes:
             return seen
         return [clipped(image, meta['img_shape']) for image, meta in zip(seen, metas)]

@@ -16,6 +16,8 @@ from .dense import IDNetDenseHead
 class IDNetDenseMaskHead(IDNetDenseHead):
     """Holds that step back until after selection, so that only the picks get a mask."""
 
+    makes_masks = True
+
     @classmethod
     def serves(cls, stock_head: type) -> bool:
         return hasattr(stock_head, '_bbox_mask_post_process')

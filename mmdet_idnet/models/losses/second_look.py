@@ -8,18 +8,25 @@ from mmdet.models.losses.iou_loss import giou_loss
 from mmdet.registry import MODELS
 from mmengine.structures import InstanceData
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
-from ...dpp import Selector, box_iou, conditional_variances, product_kernel
-from ...matching import COCO_THRESHOLDS, match, same_class_iou
-from ..candidates import best_candidates, logit, moved
+from ...dpp import Selector, box_iou, product_kernel
+from ...matching import same_class_iou
+from ..candidates import best_candidates
+from ..rins.readouts import PARTNER, doubled
 from .dense import dense_loss
 from .masked import balance, taken, weighted_mean
+from .selection import selection_loss
 from .targets import Targets
 
 _MAX_PAIRED = 256  # candidates whose pairs the identity loss sees
-_MAX_PICKS = 300  # the selection loss factorises a matrix of this side
-_OFFERED = ('bboxes', 'scores', 'labels', 'embeddings')
+_PICKED_BY = ('bboxes', 'logits', 'labels', 'embeddings')
+
+
+def quality_loss(logits: Tensor, iou: Tensor, counts: Tensor) -> Tensor:
+    """Cross-entropy with the share of the IoU thresholds that each box passes."""
+    passed = (2 * (iou - 0.475)).clamp(0, 1)  # a smooth staircase
+    errors = F.binary_cross_entropy_with_logits(logits, passed, reduction='none')
+    return weighted_mean(errors, counts)
 
 
 def class_loss(log_probs: Tensor, boxes: Tensor, counts: Tensor, targets: Targets) -> Tensor:
@@ -100,7 +107,8 @@ class SecondLookLoss(nn.Module):
         labels, starts = outputs['labels'], outputs['uncorrected']
         targets = Targets.padded(images, labels.device)
         counts = outputs['real'] & targets.counts(starts)
-        start, owner = same_class_iou(starts, labels, *targets[:2]).max(2)
+        start_iou = same_class_iou(starts, labels, *targets[:2])
+        start, owner = start_iou.max(2)
         near = counts & (start > self.min_iou)
         share = balance(owner, near, targets.labels.shape[1]) * start**self.iou_power
 
@@ -112,56 +120,50 @@ class SecondLookLoss(nn.Module):
         with torch.autocast(labels.device.type, enabled=False):
             for weight, logits, boxes in looks:
                 iou = same_class_iou(boxes.detach(), labels, *targets[:2])
-                passed = (2 * (iou.amax(2) - 0.475)).clamp(0, 1)  # a smooth staircase
-                errors = F.binary_cross_entropy_with_logits(logits, passed, reduction='none')
-                quality = quality + weight * weighted_mean(errors, counts)
+                quality = quality + weight * quality_loss(logits, iou.amax(2), counts)
                 misfit = giou_loss(boxes, taken(targets.boxes, owner), reduction='none')
                 correction = correction + weight * weighted_mean(misfit, share)
+            offered = {key: outputs[key] for key in _PICKED_BY} | dict(counts=counts, iou=iou)
+            if 'partner_logits' in outputs:
+                *added, offered = self._with_partners(outputs, offered, start_iou, share, targets)
+                quality, correction = quality + added[0], correction + added[1]
+            paired = offered['embeddings'], offered['bboxes'].detach(), offered['counts']
             losses = dict(
                 loss_quality=quality,
                 loss_class=class_loss(outputs['class_log_probs'], starts, counts, targets),
                 loss_correction=correction,
-                loss_identity=identity_loss(outputs['embeddings'], boxes.detach(), counts, targets),
-                loss_selection=self._selection_loss(outputs, counts, iou, max_num),
+                loss_identity=identity_loss(*paired, targets),
+                loss_selection=selection_loss(self.selector, offered, max_num),
             )
             if outputs['dense'] is not None:
                 maps, stride = outputs['dense']
                 losses['loss_dense'] = dense_loss(maps, stride, targets)
         return {key: self.weights[key] * value for key, value in losses.items()}
 
-    def _selection_loss(
-        self, outputs: dict[str, Any], counts: Tensor, iou: Tensor, max_num: int
-    ) -> Tensor:
-        """Cross-entropy between each pick's gain and the share of thresholds at which it is a true
-        positive. With the picks in greedy order, d^2 is a Cholesky pivot, and so differentiable."""
-        # Only the embeddings learn here: this loss is too noisy to help the quality.
-        boxes, scores = outputs['bboxes'].detach(), outputs['logits'].detach().sigmoid()
-        offered = boxes, scores, outputs['labels'], outputs['embeddings']
-        max_num = min(max_num, _MAX_PICKS) if max_num > 0 else _MAX_PICKS
-        rows, hits = self._picks(offered, counts, iou, max_num).unbind(2)
-        picked = rows >= 0
-        boxes, scores, labels, embeddings = (taken(part, rows.long()) for part in offered)
-        similarity = self.selector.kernel.matrix(boxes * picked[..., None], labels, embeddings)
-        jitter = 1e-4 * torch.eye(rows.shape[1], device=rows.device)
-        gains = scores * conditional_variances(similarity + jitter).float() ** self.selector.gamma
-        logits = logit(gains, 1e-6)
-        errors = F.binary_cross_entropy_with_logits(logits, hits, reduction='none')
-        return weighted_mean(errors, picked)
+    def _with_partners(
+        self, outputs: dict, own: dict[str, Tensor], start: Tensor, share: Tensor, targets: Targets
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The partners' losses of quality and correction, and `own` with the partners behind it.
 
-    @torch.no_grad()
-    def _picks(
-        self, offered: tuple[Tensor, ...], counts: Tensor, iou: Tensor, max_num: int
-    ) -> Tensor:
-        """(B, K, 2) each pick's row, or -1, and its share of hits. Both searches are compiled for
-        the CPU, so the batch goes there in one transfer."""
-        batch = InstanceData(counts=counts, iou=iou, **dict(zip(_OFFERED, offered)))
-        (batch,), found = moved([batch], 'cpu'), []
-        for counted, overlaps, *columns in zip(batch.counts, batch.iou, *map(batch.get, _OFFERED)):
-            # If half precision overflowed, the other losses make the gradient scaler skip the step.
-            finite = torch.stack([column.sum() for column in columns]).isfinite().all()
-            rows = (counted & finite).nonzero()[:, 0]
-            boxes, scores, labels, embeddings = (column[rows] for column in columns)
-            picks = rows[self.selector(boxes, scores, labels, embeddings, max_num)[0]]
-            hits = (match(overlaps[picks].numpy(), COCO_THRESHOLDS) >= 0).mean(0)
-            found.append(torch.stack([picks.float(), overlaps.new_tensor(hits)], 1))
-        return pad_sequence(found, True, -1).to(iou.device)
+        A partner answers for any object but the one that its candidate's corrected box fits best.
+
+        Args:
+            start: (B, N, G) the IoUs of the uncorrected boxes.
+            share: the weights of the candidates' own corrections. A partner's counts no more.
+        """
+        partners = {key: value for key, value in outputs.items() if key.startswith(PARTNER)}
+        boxes, counts = outputs['partner_bboxes'], own['counts']
+        iou = same_class_iou(boxes.detach(), own['labels'], *targets[:2])
+        (own_fit, owner), (fit, reached) = own['iou'].max(2), iou.max(2)
+        fit = fit.masked_fill(reached == owner, 0)
+        quality = quality_loss(outputs['partner_logits'], fit, counts)
+
+        start, other = start.scatter(2, owner[..., None], 0).max(2)
+        near = counts & (start > self.min_iou) & (own_fit > 0.5)
+        weights = balance(other, near, targets.labels.shape[1]) * start**self.iou_power
+        misfit = giou_loss(boxes, taken(targets.boxes, other), reduction='none')
+        misfit = torch.cat([misfit, torch.zeros_like(misfit)], 1)
+        correction = weighted_mean(misfit, torch.cat([weights, share], 1))
+
+        partners.update(partner_iou=iou, partner_counts=counts & outputs['partner_offered'])
+        return quality, correction, doubled(own | partners, slice(None), dim=1)

@@ -19,6 +19,7 @@ class BaseRIN(BaseModule):
     """
 
     rescores = False  # whether it changes scores and boxes, which then help NMS too
+    has_partners = False  # whether a candidate may give a second object too
     trained: Tensor
 
     def __init__(self, init_cfg: dict | None = None) -> None:
@@ -42,6 +43,11 @@ class BaseRIN(BaseModule):
     def gather(self, candidates: InstanceData, settings: HeadSettings) -> InstanceData:
         """What it will look at, out of one image's shortlist."""
         return candidates
+
+    def spread(self, seen: InstanceData) -> InstanceData:
+        """What selection gets, out of what it made of one image. This is on the CPU, so the number
+        of rows may depend on their values."""
+        return seen
 
     def for_loss(self, *inputs: object) -> Any:
         """As a call, in the form that its loss needs."""

@@ -19,6 +19,7 @@ from .crops import FromCrop, crop
 from .groups import chosen, leaders_of
 from .maps import CoarseMap, FineMap
 from .neighbours import STATISTICS, sides_of, summarize
+from .readouts import MIN_PARTNER_LOGIT, PARTNER, PartnerReadout, Readout, with_partners
 
 _CONTEXT = 1.2  # a crop shows a margin, so that the box can grow
 _MESSAGE = 48  # channels that a candidate shares with its neighbours
@@ -40,22 +41,6 @@ def _padded(fields: dict[str, Tensor], sizes: Tensor) -> dict[str, Tensor]:
     return dict({key: value[rows] for key, value in fields.items()}, real=places >= 0)
 
 
-class _Readout(nn.Linear):
-    """A quality logit, a box and an embedding. It starts out near the box head's own answer."""
-
-    def __init__(self, channels: int, embed_channels: int) -> None:
-        super().__init__(channels, 5 + embed_channels)
-        with torch.no_grad():
-            self.weight[:5] *= 0.05
-            self.bias[:5] = 0
-
-    def forward(self, x: Tensor, boxes: Tensor, logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        out = super().forward(x).float()
-        # Each side moves by less than half the box, so a box never turns inside out.
-        shift = 0.45 * torch.tanh(out[:, 1:5] / 4.5) * (boxes[:, 2:] - boxes[:, :2]).repeat(1, 2)
-        return logits / 2 - 1 + out[:, 0], boxes + shift, out[:, 5:]
-
-
 @MODELS.register_module()
 class SecondLookRIN(BaseRIN):
     """Predicts each candidate's quality, a corrected box and an identity.
@@ -72,6 +57,8 @@ class SecondLookRIN(BaseRIN):
             after training.
         dropout: of whole channels. The detector's features fit its training images too well.
         dense_head: also give the loss `dense`, the output that `dense_loss` needs.
+        partners: each candidate also proposes a second object of its class at the same place. All
+            the candidates on a heavily overlapped pair tend to fit the one in front.
     """
 
     rescores = True
@@ -90,11 +77,12 @@ class SecondLookRIN(BaseRIN):
         dilations: Sequence[int] = (1, 1),
         coarse_size: int = 7,
         fine_channels: int = 16,
+        partners: bool = False,
     ) -> None:
         super().__init__()
         if not 0 <= trust <= 1 or not 0 < (1 if group_iou is None else group_iou) <= 1:
             raise InputError(f'trust ({trust}) and group_iou ({group_iou}) must lie in 0 to 1')
-        self.group_iou, self.trust = group_iou, trust
+        self.group_iou, self.trust, self.has_partners = group_iou, trust, partners
         self.maps = nn.ModuleList(
             [CoarseMap(shapes, map_channels, dilations, coarse_size, dropout)]
         )
@@ -112,13 +100,15 @@ class SecondLookRIN(BaseRIN):
         nn.init.normal_(self.from_class.weight, std=0.1)
         self.alone = nn.Sequential(nn.LayerNorm(hidden_channels), _mlp(*[hidden_channels] * 3))
         self.first_norm = nn.LayerNorm(hidden_channels)
-        self.first_readout = _Readout(hidden_channels, 0)
+        self.first_readout = Readout(hidden_channels, 0)
 
         self.message = nn.Linear(hidden_channels, _MESSAGE)
         heard = 2 * (_MESSAGE + STATISTICS)
         self.among = _mlp(hidden_channels + 5 + heard, hidden_channels, hidden_channels)
         self.norm = nn.LayerNorm(hidden_channels)
-        self.readout = _Readout(hidden_channels, embed_channels)
+        self.readout = Readout(hidden_channels, embed_channels)
+        if partners:
+            self.partner = PartnerReadout(hidden_channels, embed_channels)
 
     def gather(self, candidates: InstanceData, settings: HeadSettings) -> InstanceData:
         if self.group_iou is None:
@@ -158,11 +148,19 @@ class SecondLookRIN(BaseRIN):
         if for_loss:
             dense = None if self.dense is None else (self.dense(wide), self.maps[0].stride)
             return dict(_padded(dict(fields, labels=joined['labels']), sizes), dense=dense)
-        parts = (fields[key].split(sizes.tolist()) for key in _NEW)
+        parts = {key: fields[key].split(sizes.tolist()) for key in self.outputs}
         return [
-            InstanceData(labels=old.labels, rows=old.rows, **dict(zip(_NEW, new)))
-            for old, new in zip(candidates, zip(*parts))
+            InstanceData(labels=old.labels, rows=old.rows, **dict(zip(parts, new)))
+            for old, new in zip(candidates, zip(*parts.values()))
         ]
+
+    def spread(self, seen: InstanceData) -> InstanceData:
+        return InstanceData(**with_partners(dict(seen.items())))
+
+    @property
+    def outputs(self) -> list[str]:
+        """What selection needs of `look`."""
+        return [*_NEW, *(PARTNER + key for key in (*_NEW, 'offered') if self.has_partners)]
 
     @property
     def inputs(self) -> list[str]:
@@ -206,14 +204,25 @@ class SecondLookRIN(BaseRIN):
         heard = summarize(self.message(normed), *opinion, kinds)
         guess = torch.cat([first_logits[:, None] / 2, 10 * (first_boxes - boxes) / sides], 1)
         x = x + self.among(torch.cat([normed, guess.detach(), heard], 1))
-        logits, corrected, embeddings = self.readout(self.norm(x), boxes, logits)
-        return dict(
-            bboxes=corrected,
-            scores=logits.sigmoid() ** (1 - self.trust) * scores**self.trust,
-            embeddings=F.normalize(embeddings, dim=1),
-            logits=logits,
+        x = self.norm(x)
+        fields = dict(
+            self._answer(self.readout(x, boxes, logits), scores),
             first_logits=first_logits,
             first_bboxes=first_boxes,
             uncorrected=boxes,
             class_log_probs=class_log_probs,
+        )
+        if self.has_partners:
+            second = self._answer(self.partner(x, boxes), scores)
+            second['offered'] = second['logits'] > MIN_PARTNER_LOGIT
+            fields.update({PARTNER + key: value for key, value in second.items()})
+        return fields
+
+    def _answer(self, read: tuple[Tensor, Tensor, Tensor], scores: Tensor) -> dict[str, Tensor]:
+        logits, boxes, embeddings = read
+        return dict(
+            bboxes=boxes,
+            scores=logits.sigmoid() ** (1 - self.trust) * scores**self.trust,
+            embeddings=F.normalize(embeddings, dim=1),
+            logits=logits,
         )
