@@ -43,8 +43,8 @@ def draw(comparison: Comparison, path: Path) -> None:
                 axes.add_patch(Rectangle((x1, y1), x2 - x1, y2 - y1, fill=False, lw=2.5, **style))
     for axes, title in zip(grid[:, 0], rows.values()):
         axes.set_ylabel(title, size=14)
-    keys = [Patch(color=COLOURS[kind], label=kind) for kind in ('found', 'missed')]
-    figure.legend(handles=keys, loc='outside upper center', ncols=2, frameon=False, fontsize=12)
+    keys = [Patch(color=colour, label=kind) for kind, colour in COLOURS.items()]
+    figure.legend(handles=keys, loc='outside upper center', ncols=4, frameon=False, fontsize=12)
     before, tuned, after = (results['methods'][method]['heavily_overlapped'] for method in titles)
     figure.supxlabel(
         f'Shown: the largest and most overlapped of the {len(won)} objects won. {len(lost)} were '

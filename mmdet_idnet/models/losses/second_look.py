@@ -108,9 +108,7 @@ class SecondLookLoss(nn.Module):
         targets = Targets.padded(images, labels.device)
         counts = outputs['real'] & targets.counts(starts)
         start_iou = same_class_iou(starts, labels, *targets[:2])
-        start, owner = start_iou.max(2)
-        near = counts & (start > self.min_iou)
-        share = balance(owner, near, targets.labels.shape[1]) * start**self.iou_power
+        owner, share = self._assigned(start_iou, counts)
 
         quality = correction = starts.new_zeros(())
         looks = (
@@ -125,8 +123,10 @@ class SecondLookLoss(nn.Module):
                 correction = correction + weight * weighted_mean(misfit, share)
             offered = {key: outputs[key] for key in _PICKED_BY} | dict(counts=counts, iou=iou)
             if 'partner_logits' in outputs:
-                *added, offered = self._with_partners(outputs, offered, start_iou, share, targets)
-                quality, correction = quality + added[0], correction + added[1]
+                partner_quality, partner_correction, offered = self._with_partners(
+                    outputs, offered, start_iou, share, targets
+                )
+                quality, correction = quality + partner_quality, correction + partner_correction
             paired = offered['embeddings'], offered['bboxes'].detach(), offered['counts']
             losses = dict(
                 loss_quality=quality,
@@ -139,6 +139,12 @@ class SecondLookLoss(nn.Module):
                 maps, stride = outputs['dense']
                 losses['loss_dense'] = dense_loss(maps, stride, targets)
         return {key: self.weights[key] * value for key, value in losses.items()}
+
+    def _assigned(self, start: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+        """From IoUs (B, N, G), the object that each box learns to fit, and how much it counts."""
+        iou, owner = start.max(2)
+        near = counts & (iou > self.min_iou)
+        return owner, balance(owner, near, start.shape[2]) * iou**self.iou_power
 
     def _with_partners(
         self, outputs: dict, own: dict[str, Tensor], start: Tensor, share: Tensor, targets: Targets
@@ -158,9 +164,8 @@ class SecondLookLoss(nn.Module):
         fit = fit.masked_fill(reached == owner, 0)
         quality = quality_loss(outputs['partner_logits'], fit, counts)
 
-        start, other = start.scatter(2, owner[..., None], 0).max(2)
-        near = counts & (start > self.min_iou) & (own_fit > 0.5)
-        weights = balance(other, near, targets.labels.shape[1]) * start**self.iou_power
+        others = start.scatter(2, owner[..., None], 0)
+        other, weights = self._assigned(others, counts & (own_fit > 0.5))
         misfit = giou_loss(boxes, taken(targets.boxes, other), reduction='none')
         misfit = torch.cat([misfit, torch.zeros_like(misfit)], 1)
         correction = weighted_mean(misfit, torch.cat([weights, share], 1))
