@@ -78,7 +78,8 @@ def test_the_saved_threshold_counts_the_validation_images_best(trained, scenes, 
         return sum((counts[n] - len(boxes)) ** 2 / (len(boxes) + 1) for n, boxes in truth.items())
 
     best = min(error(box['score']) for box in coco.anns.values())
-    assert error(coco.dataset['info']['count_threshold'] - 1e-5) == pytest.approx(best)
+    for rounding in (-1e-5, 1e-5):  # as of another runtime
+        assert error(coco.dataset['info']['count_threshold'] + rounding) == pytest.approx(best)
     assert not (tmp_path / 'out/pictures').exists()
 
 

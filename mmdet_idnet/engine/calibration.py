@@ -16,6 +16,7 @@ from ..models.candidates import moved, rescaled
 from ..models.score_map import Observation, Observer, apply_table
 
 MAX_IMAGES = 1000  # a class with one object in ten images then has a hundred
+_MAX_GAP = 0.002  # far more than rounding, and too little to change what a threshold means
 
 
 @torch.no_grad()
@@ -69,4 +70,8 @@ def _counting_threshold(
         Detections.of(dict(bboxes=boxes, scores=apply_table(table, *ours), labels=ours.labels))
         for ours, boxes, _, _ in images
     ]
-    return Outcomes(detections, truths).counting_threshold()
+    outcomes = Outcomes(detections, truths)
+    # The best threshold is the score of a detection, which another runtime may round down. So
+    # the one to save lies between it and the next.
+    best = outcomes.counting_threshold()
+    return (best + float(outcomes.scores[outcomes.scores < best].max(initial=best - _MAX_GAP))) / 2
