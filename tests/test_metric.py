@@ -138,6 +138,44 @@ def counted(true_counts, scores):
     return Outcomes([detections(*((LEFT, s, 0) for s in image)) for image in scores], truths)
 
 
+def graded(*runs):
+    """Runs of (score, right, wrong), with each detection and one object on an image of its own."""
+    truth = ImageTruth.from_arrays([LEFT], [0], [0])
+    found = [
+        detections((box, score, 0))
+        for score, right, wrong in runs
+        for box in [LEFT] * right + [FAR] * wrong
+    ]
+    return Outcomes(found, [truth] * len(found))
+
+
+def test_the_steady_threshold_is_in_the_middle_of_a_plateau_whose_peak_is_at_its_edge():
+    plateau = [(score, 0, 1) for score in (0.7, 0.6, 0.5, 0.4)]
+    outcomes = graded((0.9, 100, 0), (0.8, 100, 0), *plateau, (0.3, 0, 50))
+    assert outcomes.best_threshold() == pytest.approx(0.8)
+    assert outcomes.steady_threshold() == pytest.approx(0.55)
+
+
+def test_the_steady_threshold_keeps_out_of_a_dip_between_two_peaks():
+    outcomes = graded((0.9, 30, 0), (0.7, 0, 20), (0.4, 6, 0), (0.3, 0, 44))
+    assert [round(outcomes.at(t)['F1'], 2) for t in (0.8, 0.55, 0.35)] == [0.46, 0.4, 0.46]
+    assert outcomes.steady_threshold() == pytest.approx(0.8)
+
+
+@pytest.mark.parametrize('count', [1, 2, 5, 20])
+def test_the_steady_threshold_costs_at_most_a_point_among_ties_and_ignored_boxes(count):
+    found, truths = crowded_split(count)
+    outcomes = Outcomes([image._replace(scores=image.scores.round(2)) for image in found], truths)
+    best = max(outcomes.at(score)['F1'] for score in outcomes.scores)
+    assert outcomes.at(outcomes.steady_threshold())['F1'] >= best - 0.01
+
+
+def test_the_steady_threshold_of_one_score_or_none():
+    assert graded((0.6, 2, 1)).steady_threshold() == pytest.approx(0.6)
+    ignored = ImageTruth.from_arrays([FAR], [0], [1])
+    assert Outcomes([detections((FAR, 0.6, 0))], [ignored]).steady_threshold() == 1
+
+
 def test_the_counting_threshold_prefers_two_small_errors_to_a_large_one():
     outcomes = counted((3, 3, 3), [(0.9, 0.3, 0.3), *[(0.9, 0.9, 0.9, 0.3)] * 2])
     assert [outcomes.counts(t).tolist() for t in (0.9, 0.3)] == [[1, 3, 3], [3, 4, 4]]

@@ -45,7 +45,7 @@ def tune(
     choices, winners = [], best_of_each_method(runs, aps).values()
     for index in winners:
         outcomes = Outcomes(runs[index].detections, split.truths)
-        thresholds = outcomes.best_threshold(), outcomes.counting_threshold()
+        thresholds = outcomes.steady_threshold(), outcomes.counting_threshold()
         choices.append(Choice(settings[index], aps[index], *thresholds))
     return choices, [runs[index] for index in winners], aps
 

@@ -9,6 +9,7 @@ from .truth import Detections, ImageTruth
 
 OVERLAPS = tuple(step / 10 for step in range(8))  # above 0.7 too few objects are left to measure
 _HALF = np.array([0.5])
+_F1_SLACK = 0.01
 
 
 def judge(
@@ -46,11 +47,28 @@ class Outcomes:
         last = np.flatnonzero(np.diff(self.scores[order], append=-1))
         return self.scores[order][last], last + 1, np.cumsum(self.correct[order])[last]
 
+    def _f1_curve(self) -> tuple[np.ndarray, np.ndarray]:
+        thresholds, kept, hits = self._curve()
+        return thresholds, 2 * hits / (kept + self.true_counts.sum())
+
     def best_threshold(self) -> float:
         """The one with the best F1; 1 if there are no detections."""
-        thresholds, kept, hits = self._curve()
-        f1 = hits / (kept + self.true_counts.sum())
+        thresholds, f1 = self._f1_curve()
         return float(thresholds[f1.argmax()]) if len(thresholds) else 1.0
+
+    def steady_threshold(self) -> float:
+        """The middle of those within a point of the best F1; 1 if there are no detections.
+
+        This is the one to take to other images. F1 is often so flat that noise places its peak.
+        """
+        thresholds, f1 = self._f1_curve()
+        if not len(thresholds):
+            return 1.0
+        gaps = -np.diff(thresholds, append=thresholds[-1])  # to the next lower score
+        good = np.flatnonzero(f1 >= f1.max() - _F1_SLACK)
+        lengths = np.cumsum(gaps[good])
+        middle = good[np.searchsorted(lengths, lengths[-1] / 2)]
+        return float(thresholds[middle] - gaps[middle] / 2)
 
     def threshold_for_precision(self, precision: float) -> float | None:
         """The one that finds most with at least this precision, if any does."""
